@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from gateway.pipeline.call import Call
+from gateway.routes.protocol import Protocol
 from tests.support import replies
 from tests.support.gateways import eventually
 from tests.support.raw import raw_request
@@ -49,6 +50,18 @@ def test_pipelined_requests_are_answered_in_order(gateway):
                 statuses.append(int(file.readline().split()[1]))
                 file.read(int(http.client.parse_headers(file)["content-length"]))
     assert statuses == [200, 409, 200]
+
+
+@pytest.mark.parametrize("interruption", ["data_received", "shutdown"])
+def test_an_answer_about_to_leave_outlives_what_closes_its_connection(gateway, monkeypatch, interruption):
+    def answer_and_interrupt(connection, *reply):
+        is_taken = answer(connection, *reply)
+        connection.shutdown() if interruption == "shutdown" else connection.data_received(b"not HTTP\r\n")
+        return is_taken
+
+    answer = Protocol.answer
+    monkeypatch.setattr(Protocol, "answer", answer_and_interrupt)
+    assert gateway.call().json() == replies.plain("openai")
 
 
 def test_a_caller_that_never_reads_is_dropped_and_charged(serve, upstream):

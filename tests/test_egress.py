@@ -4,6 +4,7 @@ Decisions are made with the rules and an injected resolver. Only the tests' own 
 """
 
 import asyncio
+import base64
 import ipaddress
 import socket
 import ssl
@@ -24,6 +25,7 @@ from gateway.upstream.guard import Guard
 from tests.support.raw import raw_request
 from tests.support.upstream import Reply
 
+PROXY_LOGIN = "Basic " + base64.b64encode(b"me:proxy-password").decode()
 CONFIG = """
 egress:
   allow: [api.stripe.com, "*.example.com"]
@@ -352,4 +354,17 @@ def test_behind_a_proxy_names_and_literals_are_still_checked_and_the_proxy_resol
         ("GET", "http://api.test/x"),
         ("CONNECT", "secure.test:443"),
     ]
-    assert proxy.requests[1].headers["proxy-authorization"].startswith("Basic ")
+    assert [request.headers["proxy-authorization"] for request in proxy.requests] == [PROXY_LOGIN] * 2
+
+
+def test_a_tunnel_is_used_again_and_the_proxys_password_stays_out_of_it(serve, new_upstream, authority, tmp_path):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("api.test").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    proxy = new_upstream(tunnel=context)
+    proxy.default = Reply({})
+    network = {"proxy": f"http://me:proxy-password@{proxy.authority}", "ca_file": str(tmp_path / "ca.pem")}
+    gateway = serve(network=network, egress={"allow": ["api.test"]}, resolver=Resolver("127.0.0.1"))
+    assert [gateway.request("GET", "/fetch/api.test/x?q=1").status_code for _ in range(2)] == [200, 200]
+    seen = [(request.target, request.headers.get("proxy-authorization")) for request in proxy.requests]
+    assert seen == [("api.test:443", PROXY_LOGIN), ("/x?q=1", None), ("/x?q=1", None)]

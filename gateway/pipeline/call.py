@@ -16,8 +16,9 @@ from gateway.pipeline.exchange import Exchange, HangUp
 from gateway.pipeline.services import Services
 from gateway.store.records import Binding, Record
 from gateway.upstream.headers import Headers
+from gateway.upstream.messages import Incoming, Outbound
 from gateway.upstream.plan import Attempt, Target
-from gateway.upstream.transport import Incoming, Outbound
+from gateway.upstream.wire import Wire
 
 T = TypeVar("T")
 
@@ -53,7 +54,7 @@ class Call:
         self.error: AgentError | None = None
         self.hung_up = False
         self.stops_on_hang_up = False
-        self._incoming: Incoming | None = None
+        self.wire: Wire | None = None  # to the upstream, during an attempt
 
     @property
     def elapsed(self) -> float:
@@ -78,13 +79,14 @@ class Call:
 
     async def send(self, request: Outbound) -> Incoming:
         """The pipeline closes the reply when the attempt or the call ends."""
-        self._incoming = await self.services.transport.send(request)
-        return self._incoming
+        wire = self.wire = await self.services.transport.send(request)
+        await wire.read_head()
+        return wire
 
     def close_upstream(self) -> None:
-        if self._incoming:
-            self._incoming.close()
-            self._incoming = None
+        if self.wire:
+            self.wire.close()
+            self.wire = None
 
     def check_caller(self) -> None:
         if self.exchange.connection.is_closed:

@@ -15,8 +15,8 @@ from gateway.pipeline.call import Call, Reply
 from gateway.pipeline.http import LONGEST_ERROR, HttpCall
 from gateway.rules.destinations import Destination, Fetch, authorise_fetch, read_fetch
 from gateway.upstream import headers, links
+from gateway.upstream.messages import Incoming
 from gateway.upstream.plan import Target
-from gateway.upstream.transport import Incoming
 
 _LARGEST_KEPT_BODY = 2**20  # a larger upload is streamed, and so can be sent only once
 # Some APIs report a failure inside a 200, always briefly and at once. So much is looked at, for so long.

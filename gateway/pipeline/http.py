@@ -13,8 +13,9 @@ from gateway.errors.error import changed, failure, in_own_words
 from gateway.limits.loops import LoopGuard
 from gateway.pipeline.call import Call, Kind, Reply
 from gateway.rules.destinations import Destination
+from gateway.upstream.messages import Incoming, Outbound
 from gateway.upstream.plan import Attempt, Target
-from gateway.upstream.transport import Incoming, NeverSent, Outbound
+from gateway.upstream.transport import NeverSent
 
 LONGEST_ERROR = 2**20
 

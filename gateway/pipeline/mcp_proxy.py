@@ -27,8 +27,8 @@ from gateway.store.records import Binding
 from gateway.tools.arguments import Json, read_arguments
 from gateway.tools.mcp_access import changes_nothing, filtered, grant_needed
 from gateway.upstream import headers
+from gateway.upstream.messages import Incoming
 from gateway.upstream.plan import Target
-from gateway.upstream.transport import Incoming
 
 _SESSION = b"mcp-session-id"
 # Each is sent once, with the value that was checked, however many times the caller gave it.

@@ -16,7 +16,7 @@ from gateway.errors.error import failure, in_own_words
 from gateway.pipeline.call import Call, Reply
 from gateway.rules.models import Keys, Route
 from gateway.upstream import headers
-from gateway.upstream.transport import Incoming, Outbound
+from gateway.upstream.messages import Incoming, Outbound
 
 _OPENING_HOLD = 2.0
 _TRAILER_WAIT = 0.25  # for the end of a complete stream, which lets its connection be used again

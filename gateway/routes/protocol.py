@@ -30,13 +30,15 @@ class Protocol(HttpToolsProtocol):
         self._receiving_since: float | None = time.monotonic()
         self._idle_since: float | None = None
         self._unread: tuple[int, float] | None = None  # bytes that the caller has not taken, and since when
+        self._unsent = b""  # an answer about to leave: whatever else may write or close must flush it first
 
     def answer(self, status: int, headers: Headers, body: bytes) -> bool:
         """A whole reply in one write, where ASGI takes two. False if it must go that way, to wait its turn."""
         cycle = self.cycle
         if self.pipeline or self.flow.write_paused or cycle.disconnected or not cycle.keep_alive:
             return False
-        self.transport.write(_rendered(status, self.server_state.default_headers + headers, body))
+        self._unsent = _rendered(status, self.server_state.default_headers + headers, body)
+        self.loop.call_soon(self._flush)  # with other calls' writes: code runs much slower straight after a system call
         cycle.response_started = cycle.response_complete = True
         self.flow.resume_reading()
         self._idle_since = time.monotonic()
@@ -46,10 +48,15 @@ class Protocol(HttpToolsProtocol):
         self.cycle.disconnected = True
         self.transport.close()
 
+    def shutdown(self) -> None:
+        self._flush()
+        super().shutdown()
+
     def check_progress(self, now: float, request_timeout: float, idle_timeout: float) -> None:
         """Called now and then, which is cheaper than a timer for each request."""
         if self._receiving_since is not None and now - self._receiving_since > request_timeout:
             self._receiving_since = None
+            self._flush()
             message, hint = "The request took too long to arrive.", "Send it again, without pausing."
             error = failure(Code.TIMEOUT, message, hint=hint, status=408)
             if self.on_trouble:
@@ -77,6 +84,8 @@ class Protocol(HttpToolsProtocol):
             self.on_trouble(HangUp())
 
     def data_received(self, data: bytes) -> None:
+        if self._unsent:
+            self._flush()
         if self._head_size is not None:
             self._head_size += len(data)
         self._unset_keepalive_if_required()
@@ -104,6 +113,11 @@ class Protocol(HttpToolsProtocol):
             if not self.pipeline:  # a large body pauses reading, and a hang-up would then go unseen
                 self.flow.resume_reading()
         self._head_size, self._receiving_since = 0, None
+
+    def _flush(self) -> None:
+        unsent, self._unsent = self._unsent, b""
+        if unsent and not self.transport.is_closing():
+            self.transport.write(unsent)
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java's client offers HTTP/2 with every request, and the parser then skips the body. So it is parsed again."""

@@ -56,7 +56,9 @@ def answer_as_a_model(request):
 
 
 class Upstream:
-    def __init__(self, loop, ssl=None):
+    def __init__(self, loop, ssl=None, tunnel=None):
+        """With `tunnel`, a TLS context, it plays both a proxy that takes CONNECT and the server behind it."""
+        self._tunnel = tunnel
         self.requests = []
         self.default = answer_as_a_model
         self._script = deque()
@@ -88,6 +90,10 @@ class Upstream:
             while True:
                 request = await _read_request(reader)
                 self.requests.append(request)
+                if self._tunnel and request.method == "CONNECT":
+                    writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                    await writer.start_tls(self._tunnel)
+                    continue
                 answer = self._script.popleft() if self._script else self.default
                 if not await _send(answer(request) if callable(answer) else answer, request, reader, writer):
                     break

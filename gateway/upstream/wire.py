@@ -1,0 +1,152 @@
+"""One request and its reply, on an open connection. No aiohttp exception gets out.
+
+This drives aiohttp's writer and parser without its session, whose cookies, redirects and resends are unwanted here and
+would add much to the CPU of a call.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+
+import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, StreamWriter
+from aiohttp.http_writer import _serialize_headers
+from multidict import CIMultiDict
+
+from gateway.errors import AgentError, Code
+from gateway.errors.error import failure
+from gateway.upstream.encodings import Decoder
+from gateway.upstream.messages import Incoming, Outbound
+
+# The first match decides.
+_FAILURES: dict[type[Exception], tuple[Code, str]] = {
+    TimeoutError: (Code.TIMEOUT, "The upstream service went silent for too long."),
+    aiohttp.ClientPayloadError: (Code.STREAM_INTERRUPTED, "The upstream's reply was cut off."),
+    HttpProcessingError: (Code.STREAM_INTERRUPTED, "The upstream's reply could not be decoded."),
+    Exception: (Code.UPSTREAM_UNAVAILABLE, "The upstream closed the connection before it had answered."),
+}
+_NETWORK_EXCEPTIONS = (aiohttp.ClientError, HttpProcessingError, OSError)
+_USUALLY_BODILESS = ("GET", "HEAD", "OPTIONS", "TRACE")
+_LARGEST_WRITE = 2**19  # a larger body would be copied whole, to put the headers before it
+_LONGEST_HEADER = 64 * 1024
+
+
+class Wire(Incoming):
+    """Owns the connection until `close`."""
+
+    def __init__(self, connection: Connection, idle: float) -> None:
+        assert connection.protocol is not None
+        self._connection = connection
+        self._protocol: ResponseHandler = connection.protocol
+        self._idle = idle
+        self._waiting_since: float | None = None
+        self._upload: asyncio.Task[None] | None = None
+        self._content: aiohttp.StreamReader | None = None
+        self._decoder: Decoder | None = None
+
+    def ask(self, request: Outbound, target: str, usual_headers: CIMultiDict[str]) -> None:
+        self._protocol.set_response_params(
+            skip_payload=request.method == "HEAD",
+            read_until_eof=True,
+            auto_decompress=False,
+            max_line_size=_LONGEST_HEADER,
+            max_field_size=_LONGEST_HEADER,
+        )
+        body, headers = request.body or b"", usual_headers.copy()
+        headers.update(request.headers)
+        if not isinstance(body, bytes):
+            if "content-length" not in headers:
+                headers["transfer-encoding"] = "chunked"
+        elif body or request.method not in _USUALLY_BODILESS:
+            headers["content-length"] = str(len(body))
+        head = _serialize_headers(f"{request.method} {target} HTTP/1.1", headers)  # it refuses control characters
+        if isinstance(body, bytes) and len(body) <= _LARGEST_WRITE:
+            # Later, with other calls' writes: code runs much slower straight after a system call.
+            asyncio.get_running_loop().call_soon(self._write, head + body)
+        else:  # in a task, since an upstream may answer before it has read it all
+            pieces = _in_pieces(body) if isinstance(body, bytes) else body
+            self._upload = asyncio.create_task(self._write_pieces(head, pieces, "content-length" not in headers))
+
+    async def read_head(self) -> None:
+        try:
+            head, content = await self._protocol.read()
+            while 100 <= head.code < 200 and head.code != 101:
+                head, content = await self._protocol.read()
+        except HttpProcessingError:
+            raise failure(Code.UPSTREAM_UNAVAILABLE, "The upstream's reply was not valid HTTP.") from None
+        except _NETWORK_EXCEPTIONS as error:
+            raise _translated(error) from None
+        if not 200 <= head.code < 600:
+            raise failure(Code.UPSTREAM_UNAVAILABLE, "The upstream's reply had no valid HTTP status.")
+        self.status, self.raw_headers, self._content = head.code, head.raw_headers, content
+        self._waiting_since = None
+        if encodings := head.headers.getall("content-encoding", None):
+            encoding = ",".join(encodings).strip().lower()
+            self._decoder = None if encoding in ("", "identity") else Decoder(encoding)
+
+    async def next_chunk(self) -> bytes:
+        if self._decoder is None:
+            return await self._receive()
+        while not (plain := self._decoder.take()):
+            if not (chunk := await self._receive()):
+                self._decoder.end()
+                break
+            self._decoder.feed(chunk)
+        return plain
+
+    def check_silence(self) -> None:
+        """Called now and then, which is cheaper than a timer for each read."""
+        if self._waiting_since is not None and time.monotonic() - self._waiting_since > self._idle:
+            self._protocol.set_exception(TimeoutError())
+            if self._content:
+                self._content.set_exception(TimeoutError())
+
+    def close(self) -> None:
+        """Frees the connection, and closes it if the exchange is unfinished."""
+        is_uploading = self._upload is not None and self._upload.cancel()
+        transport = self._protocol.transport
+        if transport and (is_uploading or self._content is None or transport.get_write_buffer_size()):
+            self._protocol.abort()  # a plain close would wait for the upstream to take what is left
+            self._connection.close()
+        else:
+            self._connection.release()
+
+    async def _receive(self) -> bytes:
+        assert self._content is not None
+        self._waiting_since = time.monotonic()
+        try:
+            return await self._content.readany()
+        except _NETWORK_EXCEPTIONS as error:
+            raise _translated(error) from None
+        finally:
+            self._waiting_since = None
+
+    def _write(self, data: bytes) -> None:
+        if (transport := self._protocol.transport) and not transport.is_closing():
+            transport.write(data)
+        self._waiting_since = time.monotonic()
+
+    async def _write_pieces(self, head: bytes, pieces: AsyncIterator[bytes], is_chunked: bool) -> None:
+        writer = StreamWriter(self._protocol, asyncio.get_running_loop())
+        try:
+            await writer.write(head)
+            writer.chunked = is_chunked
+            async for piece in pieces:
+                async with asyncio.timeout(self._idle):
+                    await writer.write(piece)
+            if self._content is None:
+                self._waiting_since = time.monotonic()
+            await writer.write_eof()
+        except Exception as error:
+            self._protocol.set_exception(TimeoutError() if isinstance(error, TimeoutError) else ConnectionError())
+
+
+async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(body), _LARGEST_WRITE):
+        yield body[start : start + _LARGEST_WRITE]
+
+
+def _translated(error: Exception) -> AgentError:
+    return next(failure(*said) for kind, said in _FAILURES.items() if isinstance(error, kind))

@@ -1,0 +1,159 @@
+"""HTTP to an upstream, byte for byte. The test itself is the upstream, so it decides when to read and to write."""
+
+import http.client
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.raw import raw_exchange
+
+MORE_THAN_SOCKETS_HOLD = b"x" * 30_000_000
+
+
+def ok(body, *headers):
+    return b"\r\n".join([b"HTTP/1.1 200 OK", b"content-length: %d" % len(body), *headers, b"", body])
+
+
+class Peer:
+    """The upstream's end of one connection."""
+
+    def __init__(self, sock):
+        sock.settimeout(20)
+        self.sock, self.send, self._file = sock, sock.sendall, sock.makefile("rb")
+
+    def head(self):
+        self._file.readline()
+        return http.client.parse_headers(self._file)
+
+    def rest(self):
+        """Returns once the gateway has closed the connection."""
+        try:
+            return self._file.read()
+        except ConnectionResetError:
+            return b""
+
+    def close(self):
+        self._file.close()
+        self.sock.close()
+
+
+@pytest.fixture
+def scene(serve):
+    with ThreadPoolExecutor() as callers, ExitStack() as cleanup:
+        listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+        listener.settimeout(20)
+        authority = f"127.0.0.1:{listener.getsockname()[1]}"
+
+        class Scene:
+            def __init__(self, idle=20):
+                egress = {"allow": [f"http://{authority}"], "private_networks": ["127.0.0.1"]}
+                self.gateway = serve(egress=egress, timeouts={"idle": idle}, retries={"max": 0})
+
+            def fetch(self, method="GET", **more):
+                return callers.submit(self.gateway.request, method, f"/fetch/{authority}/", **more)
+
+            def fetch_raw(self, method, rest):
+                start = f"{method} /fetch/{authority}/ HTTP/1.1\r\nx-gateway-key: {self.gateway.key}\r\n"
+                return callers.submit(raw_exchange, self.gateway, (start + rest).encode())
+
+            def accept(self):
+                peer = Peer(listener.accept()[0])
+                cleanup.callback(peer.close)
+                return peer
+
+            def asked(self):
+                peer = self.accept()
+                peer.head()
+                return peer
+
+        yield Scene
+
+
+def test_one_connection_serves_call_after_call(scene):
+    scene, peer = scene(), None
+    for method, body in [("GET", b"one"), ("HEAD", b""), ("POST", b"three")]:
+        call = scene.fetch(method)
+        peer = peer or scene.accept()
+        peer.head()
+        peer.send(ok(body) if body else ok(b"unsent").removesuffix(b"unsent"))
+        assert (call.result().status_code, call.result().content) == (200, body)
+
+
+@pytest.mark.parametrize("when", ["with the first", "later"])
+def test_a_reply_that_nobody_asked_for_reaches_no_caller(scene, when):
+    scene, stray = scene(), ok(b"meant for someone else")
+    first, peer = scene.fetch(), scene.asked()
+    peer.send(ok(b"first") + stray * (when == "with the first"))
+    assert first.result().content == b"first"
+    if when == "later":
+        peer.send(stray)
+        scene.gateway.credits()  # by its answer, the gateway has read what was sent before
+    second = scene.fetch()
+    assert peer.rest() == b""
+    scene.asked().send(ok(b"second"))
+    assert second.result().content == b"second"
+
+
+def test_interim_replies_are_passed_over(scene):
+    scene = scene()
+    call = scene.fetch()
+    scene.asked().send(b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\n" + ok(b"done"))
+    assert (call.result().status_code, call.result().content, "link" in call.result().headers) == (200, b"done", False)
+
+
+def test_a_reply_without_a_length_ends_with_its_connection(scene):
+    scene = scene()
+    call, peer = scene.fetch(), scene.asked()
+    peer.send(b"HTTP/1.0 200 OK\r\n\r\nall of it")
+    peer.close()
+    assert call.result().content == b"all of it"
+
+
+@pytest.mark.parametrize(
+    ("sent", "code"),
+    [
+        (b"", "TIMEOUT"),
+        (b"HTTP/1.1 200 OK\r\ncontent-le", "TIMEOUT"),
+        (ok(b"half of it")[:-4], "TIMEOUT"),
+        (b"HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: x\r\n\r\n", "UPSTREAM_UNAVAILABLE"),
+        (b"HTTP/1.1 999 What\r\ncontent-length: 0\r\n\r\n", "UPSTREAM_UNAVAILABLE"),
+        (b"SSH-2.0-OpenSSH\r\n", "UPSTREAM_UNAVAILABLE"),
+        (ok(b"", b"x-long: " + b"x" * 70_000), "UPSTREAM_UNAVAILABLE"),
+    ],
+    ids=["nothing", "half a head", "half a body", "an upgrade", "no such status", "not HTTP", "a huge header"],
+)
+def test_a_reply_that_stalls_or_is_not_one_is_an_error_and_closes_the_connection(scene, sent, code):
+    scene = scene(idle=0.3)
+    call, peer = scene.fetch(), scene.asked()
+    peer.send(sent)
+    assert (call.result().json()["error_code"], peer.rest()) == (code, b"")
+
+
+@pytest.mark.parametrize(
+    ("method", "body", "length"),
+    [("GET", "", None), ("POST", "", "0"), ("DELETE", "", "0"), ("GET", "abc", "3"), ("PUT", "abc", "3")],
+)
+def test_a_request_has_its_length_and_only_the_callers_headers(scene, method, body, length):
+    scene = scene()
+    scene.fetch_raw(method, f"a: 1\r\na: 2\r\ncontent-length: {len(body)}\r\n\r\n{body}")
+    head = scene.accept().head()
+    assert (head["content-length"], head.get_all("a")) == (length, ["1", "2"])
+    assert {name.lower() for name in head} - {"content-length"} == {"host", "a", "accept-encoding"}
+
+
+def test_an_upstream_that_stops_reading_an_upload_is_given_up(scene):
+    scene = scene(idle=0.3)
+    call, peer = scene.fetch("POST", content=MORE_THAN_SOCKETS_HOLD), scene.asked()
+    document = call.result().json()
+    assert (document["error_code"], "went silent" in document["message"]) == ("OUTCOME_UNKNOWN", True)
+    assert len(peer.rest()) < len(MORE_THAN_SOCKETS_HOLD)
+
+
+def test_an_answer_before_the_end_of_an_upload_is_heard_and_ends_the_connection(scene):
+    scene = scene()
+    call, peer = scene.fetch("POST", content=MORE_THAN_SOCKETS_HOLD), scene.asked()
+    peer.send(b"HTTP/1.1 413 Too Large\r\ncontent-length: 0\r\n\r\n")
+    assert call.result().json()["error_code"] == "REQUEST_TOO_LARGE"
+    assert len(peer.rest()) < len(MORE_THAN_SOCKETS_HOLD)
