@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from gateway.admin.forms import KeyChanges
 from tests.support import replies
 from tests.support.gateways import PROVIDER_KEY, eventually, provider
 from tests.support.raw import raw_request
@@ -110,6 +111,25 @@ def test_a_budget_stops_a_key_until_it_renews(serve, upstream, per, renews):
     assert gateway.request("GET", "/v1/credits", key).json()["budget"]["remaining_usd"] == "0.00"
     gateway.clock.advance(86400 * (1 if per == "day" else 31))
     assert gateway.call(key=key, max_tokens=100).status_code == (200 if renews else 402)
+
+
+def test_spend_counts_against_a_budget_through_changes_to_it(serve, upstream):
+    def call_with(**changes):
+        gateway.administer(lambda admin: admin.update_key(made["id"], KeyChanges(**changes)))
+        gateway.inside(gateway.services.store.refresh())
+        return gateway.call(key=made["key"], max_tokens=100).status_code
+
+    gateway = serve(providers=OUTPUT_ONLY)
+    made = gateway.command_json("keys", "create", "--org", "default")
+    upstream.default = chat_with_usage(prompt_tokens=5, completion_tokens=100)  # $0.0001 a call
+    budgets = ["0.0001", None, "0.0002", "0.0003", "0.0003"]
+    assert [call_with(budget_usd=budget) for budget in budgets] == [200, 200, 402, 200, 402]
+    assert call_with(per="day") == 402
+
+
+def test_a_charge_is_flushed_to_the_stores_own_file_while_the_server_runs(gateway):
+    request_id = gateway.call().headers["x-request-id"]
+    assert eventually(lambda: request_id.encode() in (gateway.folder / "gateway.db").read_bytes())
 
 
 def test_markup_is_added(serve):

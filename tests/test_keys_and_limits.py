@@ -44,6 +44,24 @@ def test_missing_wrong_expired_and_revoked_keys_get_the_same_answer(gateway, ups
     assert (gateway.call(key=expiring).status_code, len(upstream.requests)) == (401, sent)
 
 
+def test_a_key_is_read_again_after_an_edit_but_not_after_an_addition(gateway, monkeypatch):
+    def reads_for_a_call():
+        gateway.inside(store.refresh())
+        reads.clear()
+        assert gateway.call().status_code == 200
+        return len(reads)
+
+    store, reads = gateway.services.store, []
+    read = store.directory.keys_with_digests
+    monkeypatch.setattr(store.directory, "keys_with_digests", lambda digests: reads.append(digests) or read(digests))
+    assert [reads_for_a_call(), reads_for_a_call()] == [1, 0]
+    gateway.new_org("other")  # with credit and a key
+    made = gateway.command_json("keys", "create", "--org", "other")
+    assert reads_for_a_call() == 0
+    gateway.command("keys", "revoke", made["id"])
+    assert reads_for_a_call() == 1
+
+
 def test_only_a_digest_is_stored(gateway):
     gateway.call()
     assert not any(gateway.key.encode() in file.read_bytes() for file in gateway.folder.iterdir())

@@ -1,7 +1,7 @@
 """Organisations, keys and credit, as stored."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import asdict, astuple
@@ -15,14 +15,21 @@ _ORGS = "SELECT name, created_at, balance, spent FROM orgs JOIN balances ON org 
 _AS_JSON, _AS_FLAG = ("roles", "context"), ("admin", "system")
 
 
+class Revision(NamedTuple):
+    """Counts by which servers know when to forget what they remember."""
+
+    changes: int
+    edits: int  # changes that did more than add rows, and so may have touched a key that is in use
+
+
 class Directory:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def revision(self) -> int:
-        """Rises with every change made here, so that servers know when to forget what they remember."""
-        rows = await self._database.fetch("SELECT value FROM meta WHERE name = 'revision'")
-        return int(rows[0]["value"]) if rows else 0
+    async def revision(self) -> Revision:
+        counts = {row["name"]: row["value"] for row in await self._database.fetch("SELECT name, value FROM meta")}
+        changes = counts.get("revision", 0)
+        return Revision(changes, changes - counts.get("additions", 0))
 
     async def org(self, name: str) -> Row | None:
         rows = await self._database.fetch(f"{_ORGS} WHERE name = $1", name)
@@ -54,7 +61,8 @@ class Directory:
 
     async def apply(self, record: Record, *steps: Step) -> None:
         """Makes a change, with its audit record. Raises Duplicate if it was made before."""
-        await self._database.write(Insert(META, [("revision", 1)]), *steps, Insert(CALLS, [astuple(record)]))
+        counts = [("revision", 1), ("additions", int(all(isinstance(step, Insert) for step in steps)))]
+        await self._database.write(Insert(META, counts), *steps, Insert(CALLS, [astuple(record)]))
 
 
 def new_org(name: str, now: float) -> list[Step]:

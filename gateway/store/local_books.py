@@ -3,7 +3,8 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway.billing.holds import Funds, Hold, size_hold
 from gateway.bounded import BoundedMap
@@ -15,7 +16,7 @@ from gateway.store.schema import KEY_SPEND
 _MOST_REMEMBERED = 200_000
 
 
-class _Held(NamedTuple):
+class _Held(Struct):
     org: str
     key_id: str
     of_balance: int
@@ -65,8 +66,7 @@ class LocalBooks:
     async def tend(self, changed: bool) -> None:
         if changed:
             async with self._lock:
-                self._balances.clear()
-                self._spend.clear()
+                self._balances.clear()  # a key's spend stays: only calls change it
 
     async def close(self) -> None:
         pass

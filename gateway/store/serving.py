@@ -7,7 +7,7 @@ from collections import Counter, deque
 from gateway.clock import Clock
 from gateway.ids import first_request_id
 from gateway.store.database import Books, Database, Insert, Statement, StoreError
-from gateway.store.directory import Directory
+from gateway.store.directory import Directory, Revision
 from gateway.store.keyring import Keyring
 from gateway.store.ledger import Ledger
 from gateway.store.records import Record
@@ -31,7 +31,7 @@ class Store:
         self.turned_away: deque[Record] = deque(maxlen=_MOST_TURNED_AWAY)
         self._clock = clock
         self.keys = Keyring(self.directory)
-        self._revision: int | None = None
+        self._revision = Revision(0, 0)
         self._traffic: Counter[tuple[int, str, str]] = Counter()
         self._is_readable = True
 
@@ -48,11 +48,10 @@ class Store:
     async def refresh(self) -> None:
         """Takes up what commands and other replicas have changed."""
         revision = await self.directory.revision()
-        changed = revision != self._revision
-        if changed:
-            self._revision = revision
+        known, self._revision = self._revision, revision
+        if revision.edits != known.edits:
             self.keys.forget()
-        await self.ledger.books.tend(changed)
+        await self.ledger.books.tend(revision != known)
 
     async def keep_fresh(self) -> None:
         while True:

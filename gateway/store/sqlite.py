@@ -5,7 +5,7 @@ import fcntl
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -20,6 +20,10 @@ T = TypeVar("T")
 # Python gives up its lock around every statement and must then win it back from the event loop,
 # so rows go in many to a statement.
 _ROWS_AT_ONCE = 32
+# With a write-ahead log, NORMAL loses nothing when the process dies; FULL would cost a flush a call. A commit that
+# finds the log at 10,000 pages stops to empty it, which is brief because a server flushes it all the time.
+_SETTINGS = "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 10000"
+_FLUSH_EVERY = 0.25
 _UNIQUE_VIOLATIONS = (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY)
 
 
@@ -41,8 +45,7 @@ class _Worker:
         try:
             if self._connection is None:
                 connection = sqlite3.connect(self._path, timeout=5, isolation_level=None, cached_statements=256)
-                # With a write-ahead log, NORMAL loses nothing when the process dies; FULL would cost a flush a call.
-                connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
+                connection.executescript(_SETTINGS)
                 self._connection = connection
             return work(self._connection, *arguments)
         except sqlite3.Error as error:
@@ -54,6 +57,8 @@ class Sqlite:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._writer, self._reader, self._reporter = _Worker(path), _Worker(path), _Worker(path)
+        self._flusher = _Worker(path)
+        self._flushing: asyncio.Task[None] | None = None
         self._server_lock: IO[str] | None = None
 
     @classmethod
@@ -83,6 +88,7 @@ class Sqlite:
 
     async def open_books(self) -> Books:
         self._lock_out_servers(f"another gateway is serving from {self._path}; use PostgreSQL to run several")
+        self._flushing = asyncio.create_task(self._keep_flushing())
         return LocalBooks(self)
 
     @asynccontextmanager
@@ -100,6 +106,13 @@ class Sqlite:
         while rows := await self._reporter.run(lambda _: cursor.fetchmany(page)):
             yield rows
 
+    async def _keep_flushing(self) -> None:
+        """Puts commits on the disk, from a thread that no call waits for."""
+        while True:
+            await asyncio.sleep(_FLUSH_EVERY)
+            with suppress(StoreError):  # a disk that fails is reported by the commits
+                await self._flusher.run(_select, "PRAGMA wal_checkpoint(PASSIVE)", ())
+
     def _lock_out_servers(self, refusal: str) -> None:
         try:
             self._server_lock = self._path.with_name(f"{self._path.name}.lock").open("a")
@@ -110,7 +123,9 @@ class Sqlite:
             raise StoreError(f"cannot lock {self._path}: {error.strerror}") from None
 
     async def close(self) -> None:
-        for worker in (self._reader, self._reporter, self._writer):
+        if self._flushing:
+            self._flushing.cancel()
+        for worker in (self._flusher, self._reader, self._reporter, self._writer):
             await worker.close()
         if self._server_lock:
             self._server_lock.close()
