@@ -30,6 +30,9 @@ class _Name(str):
     """A type that msgspec does not know, so that it reports every key, repeated ones too."""
 
 
+_MEMBERS = dict[_Name, Raw]
+
+
 class Fields:
     """The members of one JSON object, each still as the bytes that came."""
 
@@ -39,7 +42,7 @@ class Fields:
         self._spellings: dict[str, list[str]] = {}
         self._count = 0
         try:
-            self._members: dict[str, Raw] = msgspec.json.decode(body, type=dict[_Name, Raw], dec_hook=self._note)
+            self._members: dict[str, Raw] = msgspec.json.decode(body, type=_MEMBERS, dec_hook=self._note)
         except msgspec.ValidationError:
             raise invalid(f"{prefix.rstrip('.') or 'The request body'} must be a JSON object.") from None
 

@@ -64,10 +64,9 @@ def mentions_key(text: str) -> bool:
 def key_in(value: bytes) -> bytes | None:
     """The key in a header value that is bare, Bearer, token or Basic."""
     scheme, _, token = value.rpartition(b" ")
-    candidates = [token]
-    if scheme.strip().lower() == b"basic":
-        try:
-            candidates = base64.b64decode(token).split(b":")
-        except ValueError:
-            return None
-    return next((candidate for candidate in candidates if _KEY.fullmatch(candidate)), None)
+    if scheme.strip().lower() != b"basic":
+        return token if _KEY.fullmatch(token) else None
+    try:
+        return next(filter(_KEY.fullmatch, base64.b64decode(token).split(b":")), None)
+    except ValueError:
+        return None

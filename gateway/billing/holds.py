@@ -1,7 +1,6 @@
 """How much a call holds, given what it could cost and what there is to spend."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from msgspec import Struct
 
 from gateway.billing.rates import FINE
 from gateway.errors.catalogue import Code
@@ -12,8 +11,7 @@ LOWERED_UNSTATED_LIMIT = 16_384
 LEAST_USEFUL_LIMIT = 1_024
 
 
-@dataclass(slots=True)
-class Quote:
+class Quote(Struct):
     """A call's worst case, markup included, in the fine units of `Rates`."""
 
     fixed: int
@@ -26,12 +24,12 @@ class Quote:
         return -(-(self.fixed + output_tokens * self.per_output_token) // FINE)
 
 
-class Hold(NamedTuple):
+class Hold(Struct, frozen=True):
     amount: int
     lowered_limit: int | None = None
 
 
-class Funds(NamedTuple):
+class Funds(Struct, frozen=True):
     """One thing that a call spends from: an organisation's balance, or what is left of a key's budget."""
 
     left: int

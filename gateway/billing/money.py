@@ -20,5 +20,5 @@ def to_nano(dollars: Decimal) -> int:
 
 
 def usd(nano: int) -> str:
-    dollars, fraction = divmod(abs(nano), NANO)
-    return f"{'-' * (nano < 0)}{dollars}.{f'{fraction:09d}'.rstrip('0'):0<2}"
+    digits = str(abs(nano)).zfill(10)
+    return f"{'-' * (nano < 0)}{digits[:-9]}.{digits[-9:-7]}{digits[-7:].rstrip('0')}"

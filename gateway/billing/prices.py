@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from gateway.billing.holds import LEAST_USEFUL_LIMIT, UNSTATED_LIMIT, Quote
 from gateway.billing.rates import Tariff, Usage, marked_up, per_unit
 from gateway.bounded import BoundedMap
@@ -16,8 +18,7 @@ if TYPE_CHECKING:
 _PRICES_CHANGE_EVERY = 1800  # public prices change at midnight or, off-peak, on the half hour
 
 
-@dataclass(slots=True)
-class Demand:
+class Demand(Struct):
     """What a request shows of its own size."""
 
     input_bytes: int

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from typing import NamedTuple
+
+from msgspec import Struct, structs
 
 # Rates are in millionths of a nano-dollar, since a token may cost a fraction of one.
 FINE = 10**6
 
 
-@dataclass(slots=True)
-class Usage:
+class Usage(Struct):
     """`input` and `output` are totals. The counts after them are disjoint parts of those totals."""
 
     input: int = 0
@@ -29,7 +29,7 @@ class Usage:
     estimated: bool = False
 
 
-class Rates(NamedTuple):
+class Rates(Struct, frozen=True):
     input: int
     output: int
     cache_read: int
@@ -71,7 +71,7 @@ def make_rates(input: int, output: int, **special: int | None) -> Rates:
     """Rates in which a kind of token with no price of its own costs what the plain kind does."""
     known = {name: rate for name, rate in special.items() if rate is not None}
     write = known.get("cache_write", input)
-    return Rates(input, output, input, write, write, input, output, output)._replace(**known)
+    return structs.replace(Rates(input, output, input, write, write, input, output, output), **known)
 
 
 def per_unit(usd: Decimal, units: int = 10**6) -> int:

@@ -3,7 +3,6 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
@@ -31,8 +30,7 @@ class Signal(Enum):
     FAILURE = auto()
 
 
-@dataclass(slots=True)
-class ModelRequest:
+class ModelRequest(msgspec.Struct):
     fields: Fields
     operation: str
     model: str
@@ -45,8 +43,7 @@ class ModelRequest:
     is_stored: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Edits:
+class Edits(msgspec.Struct, frozen=True):
     """All that the gateway may change in a request."""
 
     model: str
@@ -56,8 +53,7 @@ class Edits:
     tools_off: bool = False
 
 
-@dataclass(slots=True)
-class Meter:
+class Meter(msgspec.Struct):
     """What a reply has shown so far."""
 
     usage: Usage | None = None
@@ -66,7 +62,7 @@ class Meter:
     may_end: bool = False  # whether a clean end here would leave a complete reply
     reply_id: str | None = None
     events: int = 0
-    notes: dict[Any, Any] = field(default_factory=dict)  # the dialect's own, between events
+    notes: dict[Any, Any] = msgspec.field(default_factory=dict)  # the dialect's own, between events
 
 
 class Dialect(ABC):

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
 
 MICRO = 10**6
 MINUTE = 60 * MICRO
-_first = itemgetter(0)
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Limit:
         return max(1, round(MINUTE / self.per_minute))
 
 
-class Scope(NamedTuple):
+class Scope(Struct, frozen=True):
     """One key or organisation, with its limit."""
 
     kind: str
@@ -39,7 +39,7 @@ class Scope(NamedTuple):
     limit: Limit
 
 
-class Level(NamedTuple):
+class Level(Struct):
     """A scope's state: how far each bucket is from full, in microseconds, and the calls running."""
 
     calls_owed: int = 0
@@ -47,7 +47,7 @@ class Level(NamedTuple):
     running: int = 0
 
 
-class Allowance(NamedTuple):
+class Allowance(Struct):
     """What is left of the tightest bucket after a call was admitted."""
 
     limit: Limit
@@ -58,21 +58,23 @@ class Allowance(NamedTuple):
 def judge(scopes: Sequence[Scope], levels: Sequence[Level]) -> Allowance:
     """Admits one call to every scope, or raises with the longest wait among those that refuse it."""
     refusals: list[tuple[int, str, str]] = []
-    allowances: list[tuple[int, int, Limit]] = []
-    for (kind, _, limit), (calls_owed, tokens_owed, running) in zip(scopes, levels, strict=True):
-        owed = calls_owed + limit.interval
+    tightest = None
+    for scope, level in zip(scopes, levels, strict=True):
+        limit = scope.limit
+        owed = level.calls_owed + limit.interval
         spare = limit.burst * limit.interval - owed
         if spare < 0:
-            refusals.append((-spare, kind, "requests"))
-        if limit.tokens_per_minute and tokens_owed >= MINUTE:
-            refusals.append((tokens_owed - MINUTE + 1, kind, "tokens"))
-        if limit.concurrent and running >= limit.concurrent:
-            refusals.append((MICRO, kind, "concurrent"))
-        allowances.append((spare // limit.interval, owed, limit))
+            refusals.append((-spare, scope.kind, "requests"))
+        if limit.tokens_per_minute and level.tokens_owed >= MINUTE:
+            refusals.append((level.tokens_owed - MINUTE + 1, scope.kind, "tokens"))
+        if limit.concurrent and level.running >= limit.concurrent:
+            refusals.append((MICRO, scope.kind, "concurrent"))
+        if tightest is None or spare // limit.interval < tightest.remaining:
+            tightest = Allowance(limit, spare // limit.interval, owed / MICRO)
     if refusals:
-        raise _refused(*max(refusals, key=_first))
-    remaining, owed, limit = min(allowances, key=_first)
-    return Allowance(limit, remaining, owed / MICRO)
+        raise _refused(*max(refusals, key=itemgetter(0)))
+    assert tightest is not None
+    return tightest
 
 
 def token_debt(limit: Limit, tokens: int) -> int:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from msgspec import Struct
+
 from gateway.bounded import BoundedMap
 from gateway.clock import Clock
 from gateway.limits.buckets import MICRO, Allowance, Level, Scope, judge, token_debt
@@ -30,45 +32,44 @@ class Limiter(Protocol):
     async def close(self) -> None: ...
 
 
+class _Buckets(Struct, gc=False):
+    calls_full_at: int = 0
+    tokens_full_at: int = 0
+    running: int = 0
+
+
 class MemoryLimiter:
     is_up = True
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._calls_full_at: BoundedMap[tuple[str, str], int] = BoundedMap(_MOST_BUCKETS)
-        self._tokens_full_at: BoundedMap[tuple[str, str], int] = BoundedMap(_MOST_BUCKETS)
-        self._running: dict[tuple[str, str], int] = {}
+        self._buckets: BoundedMap[tuple[str, str], _Buckets] = BoundedMap(_MOST_BUCKETS)
         self._counts: BoundedMap[str, tuple[int, float]] = BoundedMap(_MOST_COUNTS)
 
     async def admit(self, request_id: str, scopes: Sequence[Scope]) -> Allowance:
-        now = self._now()
-        names = [scope[:2] for scope in scopes]
-        levels = [
-            Level(
-                max(0, self._calls_full_at.get(name, now) - now),
-                max(0, self._tokens_full_at.get(name, now) - now),
-                self._running.get(name, 0),
-            )
-            for name in names
-        ]
+        now, kept, levels = self._now(), [], []
+        for scope in scopes:
+            kept.append(buckets := self._buckets_of(scope))
+            calls_owed, tokens_owed = buckets.calls_full_at - now, buckets.tokens_full_at - now
+            levels.append(Level(max(0, calls_owed), max(0, tokens_owed), buckets.running))
         allowance = judge(scopes, levels)
-        for name, scope, level in zip(names, scopes, levels, strict=True):
-            self._calls_full_at.put(name, now + level.calls_owed + scope.limit.interval)
-            self._running[name] = level.running + 1
+        for scope, buckets in zip(scopes, kept, strict=True):
+            buckets.calls_full_at = max(now, buckets.calls_full_at) + scope.limit.interval
+            buckets.running += 1
         return allowance
 
     async def finish(self, request_id: str, scopes: Sequence[Scope], tokens: int) -> None:
         for scope in scopes:
-            name = scope[:2]
-            if running := self._running.pop(name) - 1:
-                self._running[name] = running
+            buckets = self._buckets.get((scope.kind, scope.id))
+            if buckets and buckets.running:  # or they were forgotten during the call
+                buckets.running -= 1
         self.debit(scopes, tokens)
 
     def debit(self, scopes: Sequence[Scope], tokens: int) -> None:
         for scope in scopes:
             if debt := token_debt(scope.limit, tokens):
-                name, now = scope[:2], self._now()
-                self._tokens_full_at.put(name, max(now, self._tokens_full_at.get(name, now)) + debt)
+                buckets = self._buckets_of(scope)
+                buckets.tokens_full_at = max(self._now(), buckets.tokens_full_at) + debt
 
     async def bump(self, name: str, lifetime: float) -> int:
         return self._counts.put(name, (await self.count(name) + 1, self._clock.monotonic() + lifetime))[0]
@@ -82,6 +83,10 @@ class MemoryLimiter:
 
     async def close(self) -> None:
         pass
+
+    def _buckets_of(self, scope: Scope) -> _Buckets:
+        name = (scope.kind, scope.id)
+        return self._buckets.put(name, self._buckets.get(name) or _Buckets())
 
     def _now(self) -> int:
         return round(self._clock.monotonic() * MICRO)

@@ -1,7 +1,6 @@
 """One call's state, and what each kind of call supplies to the pipeline."""
 
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -23,10 +22,9 @@ from gateway.upstream.wire import Wire
 T = TypeVar("T")
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(msgspec.Struct):
     status: int
-    headers: Headers = field(default_factory=list)
+    headers: Headers = msgspec.field(default_factory=list)
     # The bytes that leave last, once the call is charged. A stream sets them as it ends.
     body: bytes = b""
     stream: AsyncGenerator[bytes, None] | None = None

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from dataclasses import replace
 from urllib.parse import unquote
+
+from msgspec.structs import replace
 
 from gateway.access.keys import mentions_key
 from gateway.billing.rates import Usage

@@ -1,8 +1,9 @@
 """The pipeline. Every call goes down `Pipeline.serve`, from top to bottom."""
 
 import math
-from copy import copy
 from typing import Any
+
+from msgspec.structs import replace
 
 from gateway.access.keys import presented_key
 from gateway.errors import AgentError, Code
@@ -77,12 +78,12 @@ class Pipeline:
 
     async def _limit(self, call: Call, kind: Kind[Any]) -> None:
         scopes = kind.scopes()
-        limit, remaining, full_in = await self._services.limiter.admit(call.id, scopes)
+        allowance = await self._services.limiter.admit(call.id, scopes)
         call.scopes = scopes
         call.headers += (
-            (b"x-ratelimit-limit-requests", b"%d" % math.ceil(limit.per_minute)),
-            (b"x-ratelimit-remaining-requests", b"%d" % remaining),
-            (b"x-ratelimit-reset-requests", b"%.3fs" % full_in),
+            (b"x-ratelimit-limit-requests", b"%d" % math.ceil(allowance.limit.per_minute)),
+            (b"x-ratelimit-remaining-requests", b"%d" % allowance.remaining),
+            (b"x-ratelimit-reset-requests", b"%.3fs" % allowance.full_in),
         )
 
     async def _settle(self, call: Call) -> bool:
@@ -101,7 +102,7 @@ class Pipeline:
                 ledger.note(record)
             return True
         # A copy, since the record still changes if the answer is withheld.
-        if await ledger.settle(copy(record), call.binding) or call.error or call.hung_up:
+        if await ledger.settle(replace(record), call.binding) or call.error or call.hung_up:
             return True
         call.error = store_is_down()
         return False

@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from msgspec import Struct
+
 from gateway.access.keys import Key
 from gateway.billing.holds import Hold, Quote
 from gateway.store.records import Record
@@ -47,7 +49,7 @@ class Statement(NamedTuple):
 Step = Insert | Statement
 
 
-class Ask(NamedTuple):
+class Ask(Struct, frozen=True):
     """A call's request for a hold. A second one with the same id takes the place of the first."""
 
     request_id: str

@@ -1,6 +1,7 @@
 """What a call or an administrator's change leaves behind."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -64,4 +65,10 @@ def shown(fields: dict[str, Any]) -> dict[str, Any]:
 def timestamp(moment: float | None) -> str | None:
     if moment is None:
         return None
-    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    second, microseconds = divmod(round(moment * 10**6), 10**6)
+    return f"{_to_the_second(second)}.{microseconds // 1000:03}Z"
+
+
+@lru_cache(maxsize=64)
+def _to_the_second(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).isoformat().removesuffix("+00:00")

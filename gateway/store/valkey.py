@@ -62,10 +62,7 @@ class ValkeyLimiter:
         return limiter
 
     async def admit(self, request_id: str, scopes: Sequence[Scope]) -> Allowance:
-        limits = [
-            (f"{kind}:{id}", limit.interval, limit.burst, bool(limit.tokens_per_minute), limit.concurrent or 0)
-            for kind, id, limit in scopes
-        ]
+        limits = [_for_script(scope) for scope in scopes]
         leases = [name for name, _, _, _, concurrent in limits if concurrent]
         try:
             levels = await self._ask("admit", request_id, limits)
@@ -87,7 +84,7 @@ class ValkeyLimiter:
             self._admitted_alone.remove(request_id)
             await self._alone.finish(request_id, scopes, 0)
         leases = self._leases.pop(request_id, ())
-        debts = {f"{kind}:{id}": debt for kind, id, limit in scopes if (debt := token_debt(limit, tokens))}
+        debts = {f"{scope.kind}:{scope.id}": debt for scope in scopes if (debt := token_debt(scope.limit, tokens))}
         if (leases or debts) and await self._ask("finish", request_id, leases, debts) is None:
             self._alone.debit(scopes, tokens)
 
@@ -155,6 +152,11 @@ class ValkeyLimiter:
                 if not answer.done():
                     answer.set_result(result)
         self._sender = None
+
+
+def _for_script(scope: Scope) -> tuple[str, int, int, bool, int]:
+    limit = scope.limit
+    return f"{scope.kind}:{scope.id}", limit.interval, limit.burst, bool(limit.tokens_per_minute), limit.concurrent or 0
 
 
 def _digest(name: str) -> str:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from gateway.config.schema import Pace, Retries
 from gateway.errors import AgentError, Category, Code
@@ -32,15 +34,14 @@ class Target(Generic[T]):
     is_rehearsal: bool = False  # its failures are asked for, and say nothing of its health
 
 
-@dataclass(slots=True)
-class _Candidate(Generic[T]):
+class _Candidate(Struct, Generic[T], eq=False):
     target: Target[T]
     breaker: Breaker
     tries: int = 0
     not_before: float = 0
 
 
-class Attempt(NamedTuple, Generic[T]):
+class Attempt(Struct, Generic[T]):
     target: Target[T]
     credential: str
 
