@@ -140,14 +140,21 @@ def invalid(message: str, hint: str | None = None) -> AgentError:
 
 
 def _is_deeper_than(limit: int, body: bytes) -> bool:
-    """For valid JSON. Every step runs in C: a Python loop would cost more than the rest of the call."""
+    """For valid JSON. Every step runs in C: a loop over the bytes would cost more than the rest of the call."""
     if len(body) < 8192 and body.count(b"{") + body.count(b"[") <= limit:
         return False
-    skeleton = (piece.translate(_SKELETON, _MEANINGLESS) for piece in _pieces(body))
-    unescaped = (text.encode("latin-1") for text in codecs.iterdecode(skeleton, "unicode_escape"))
-    structure = b"".join(piece.translate(None, b"t\t\n\\") for piece in unescaped).replace(b"nn", b"")
+    structure = b"".join(_brackets_and_quotes(body)).replace(b"nn", b"")
     outside_strings = b"".join(structure.split(b"n")[::2])
     return max(accumulate(array("b", outside_strings)), default=0) > limit
+
+
+def _brackets_and_quotes(body: bytes) -> Iterator[bytes]:
+    open_escape = b""
+    for piece in _pieces(body):
+        skeleton = open_escape + piece.translate(_SKELETON, _MEANINGLESS)
+        complete = skeleton.rstrip(b"\\")
+        open_escape = b"\\" * ((len(skeleton) - len(complete)) % 2)
+        yield codecs.escape_decode(complete)[0].translate(None, b"t\t\n\\")
 
 
 def _pieces(body: bytes) -> Iterator[bytes]:

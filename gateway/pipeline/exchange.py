@@ -72,7 +72,9 @@ class Exchange:
         if encoding not in ("", "identity", *READABLE):
             message = f"The request's Content-Encoding, {encoding[:40]}, is not supported."
             raise failure(Code.INVALID_REQUEST, message, hint="Send the body uncompressed, or as gzip.", status=415)
-        buffer = io.BytesIO()  # unlike a list to join, it never holds a large body twice
+        # It does not copy a body that comes whole and, unlike a list to join, never holds a large one twice.
+        buffer = io.BytesIO(await self.next_chunk(limit))
+        buffer.seek(0, io.SEEK_END)
         while self.has_more:
             buffer.write(await self.next_chunk(limit))
         body = buffer.getvalue()

@@ -29,7 +29,7 @@ _FAILURES: dict[type[Exception], tuple[Code, str]] = {
 }
 _NETWORK_EXCEPTIONS = (aiohttp.ClientError, HttpProcessingError, OSError)
 _USUALLY_BODILESS = ("GET", "HEAD", "OPTIONS", "TRACE")
-_LARGEST_WRITE = 2**19  # a larger body would be copied whole, to put the headers before it
+_LARGEST_WRITE = 2**19  # TLS would hold a second, encrypted copy of a larger body
 _LONGEST_HEADER = 64 * 1024
 
 
@@ -64,7 +64,7 @@ class Wire(Incoming):
         head = _serialize_headers(f"{request.method} {target} HTTP/1.1", headers)  # it refuses control characters
         if isinstance(body, bytes) and len(body) <= _LARGEST_WRITE:
             # Later, with other calls' writes: code runs much slower straight after a system call.
-            asyncio.get_running_loop().call_soon(self._write, head + body)
+            asyncio.get_running_loop().call_soon(self._write, head, body)
         else:  # in a task, since an upstream may answer before it has read it all
             pieces = _in_pieces(body) if isinstance(body, bytes) else body
             self._upload = asyncio.create_task(self._write_pieces(head, pieces, "content-length" not in headers))
@@ -123,9 +123,9 @@ class Wire(Incoming):
         finally:
             self._waiting_since = None
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, head: bytes, body: bytes) -> None:
         if (transport := self._protocol.transport) and not transport.is_closing():
-            transport.write(data)
+            transport.writelines((head, body))
         self._waiting_since = time.monotonic()
 
     async def _write_pieces(self, head: bytes, pieces: AsyncIterator[bytes], is_chunked: bool) -> None:
