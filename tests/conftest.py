@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import gc
 import os
 import threading
 
@@ -61,3 +62,14 @@ def serve(upstream, tmp_path_factory):
 @pytest.fixture
 def gateway(serve):
     return serve()
+
+
+@pytest.fixture
+def no_collector():
+    """Gives a count of the new objects of a type, which only their references can free."""
+    gc.collect()
+    gc.freeze()
+    gc.disable()
+    yield lambda kind: sum(type(thing) is kind for thing in gc.get_objects())
+    gc.enable()
+    gc.unfreeze()

@@ -71,6 +71,7 @@ def test_each_example_loads_with_and_without_its_secrets(path):
         ),
         ("limits:\n\tkey: {}", 2, "spaces, not tabs"),
         ("store: postgresql://me:pa[ss@db/x", 1, "percent-encode its password"),
+        ("network: {proxy: 'http://CORP\\me:pw@proxy:3128'}", 1, "percent-encode its password and user name"),
         ("network: {proxy: 'http://proxy:abc'}", 1, "name[:port]"),
         ("roles:\n  r: [{id: a, effect: deny, actions: call, resources: 'model:gpt-5'}]", 2, "model:PROVIDER/MODEL"),
         ("roles:\n  r: [{id: a, effect: deny, actions: read, resources: 'host:https://a.test/*'}]", 2, "no scheme"),

@@ -1,6 +1,5 @@
 """Connections that are reused, left idle, pipelined or not read."""
 
-import gc
 import http.client
 import json
 import socket
@@ -85,17 +84,15 @@ FAILURES = {
 
 
 @pytest.mark.parametrize("failure", FAILURES)
-def test_a_failed_call_frees_its_request_without_waiting_for_the_collector(gateway, upstream, failure):
-    def calls_in_memory():
-        return sum(type(thing) is Call for thing in gc.get_objects())
-
+def test_a_failed_call_frees_its_request_without_waiting_for_the_collector(gateway, upstream, failure, no_collector):
     upstream.default = FAILURES[failure]
-    gc.collect()
-    gc.disable()
-    try:
-        before = calls_in_memory()
-        for model in ("up/m", "unknown", "sandbox/TIMEOUT"):
-            assert b"error_code" in gateway.call(model=model, stream=True).content
-        eventually(lambda: calls_in_memory() <= before, 5)
-    finally:
-        gc.enable()
+    for model in ("up/m", "unknown", "sandbox/TIMEOUT"):
+        assert b"error_code" in gateway.call(model=model, stream=True).content
+    eventually(lambda: not no_collector(Call), 5)
+
+
+def test_a_closed_connection_is_freed_without_waiting_for_the_collector(gateway, no_collector):
+    with closing(raw_request(gateway, "POST", *replies.request("openai"))) as connection:
+        connection.getresponse().read()
+        assert no_collector(Protocol) == 1
+    eventually(lambda: not no_collector(Protocol), 5)

@@ -2,11 +2,13 @@
 
 import http.client
 import socket
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 import pytest
 
+from gateway.upstream.wire import Wire
+from tests.support.gateways import eventually
 from tests.support.raw import raw_exchange
 
 MORE_THAN_SOCKETS_HOLD = b"x" * 30_000_000
@@ -103,6 +105,26 @@ def test_interim_replies_are_passed_over(scene):
     assert (call.result().status_code, call.result().content, "link" in call.result().headers) == (200, b"done", False)
 
 
+def test_interim_replies_show_that_the_upstream_is_not_silent(scene):
+    scene = scene(idle=1)
+    call, peer = scene.fetch(), scene.asked()
+    for _ in range(15):
+        peer.send(b"HTTP/1.1 102 Processing\r\n\r\n")
+        assert not wait([call], 0.1).done
+    peer.send(ok(b"done"))
+    assert call.result().content == b"done"
+
+
+@pytest.mark.parametrize("before", [b"", b"1\r\n \r\n"], ids=["while a read waits", "between two reads"])
+def test_a_malformed_chunk_ends_the_call_at_once(scene, before):
+    scene = scene(idle=300)
+    call, peer = scene.fetch(), scene.asked()
+    peer.send(b"HTTP/1.1 400 Bad\r\ntransfer-encoding: chunked\r\n\r\n1\r\n{\r\n")
+    scene.gateway.credits()
+    peer.send(before + b"no size\r\n")
+    assert call.result().json()["error_code"] == "STREAM_INTERRUPTED"
+
+
 def test_a_reply_without_a_length_ends_with_its_connection(scene):
     scene = scene()
     call, peer = scene.fetch(), scene.asked()
@@ -151,9 +173,10 @@ def test_an_upstream_that_stops_reading_an_upload_is_given_up(scene):
     assert len(peer.rest()) < len(MORE_THAN_SOCKETS_HOLD)
 
 
-def test_an_answer_before_the_end_of_an_upload_is_heard_and_ends_the_connection(scene):
+def test_an_answer_before_the_end_of_an_upload_is_heard_and_ends_the_connection(scene, no_collector):
     scene = scene()
     call, peer = scene.fetch("POST", content=MORE_THAN_SOCKETS_HOLD), scene.asked()
     peer.send(b"HTTP/1.1 413 Too Large\r\ncontent-length: 0\r\n\r\n")
     assert call.result().json()["error_code"] == "REQUEST_TOO_LARGE"
     assert len(peer.rest()) < len(MORE_THAN_SOCKETS_HOLD)
+    eventually(lambda: not no_collector(Wire), 5)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from yarl import URL
 
 from gateway.access.allowlist import parse_pattern
 from gateway.access.hosts import origin_of
@@ -45,11 +46,11 @@ def _check_url(url: str) -> None:
     origin_of(url)
 
 
-def _check_parts(url: str) -> None:
+def _check_parts(url: str, parse: Callable[[str], object] = urlsplit) -> None:
     try:
-        urlsplit(url)
+        parse(url)
     except ValueError:
-        raise ValueError("this is not a valid URL; percent-encode its password") from None
+        raise ValueError("this is not a valid URL; percent-encode its password and user name") from None
 
 
 def proxy_url(url: str) -> str:
@@ -58,6 +59,7 @@ def proxy_url(url: str) -> str:
     _check_parts(url)
     parts = urlsplit(url)
     origin_of(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}")
+    _check_parts(url, URL)  # it is dialled through this parser, which is stricter
     return url
 
 

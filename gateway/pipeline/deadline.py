@@ -23,7 +23,7 @@ class Deadline:
         if now - self._call.started >= self._call.rules.config.timeouts.total:
             self.interrupt(failure(Code.TIMEOUT, "The call ran past the gateway's deadline."))
         elif self._call.wire:
-            self._call.wire.check_silence()
+            self._call.wire.check_progress()
 
     def interrupt(self, reason: Exception) -> None:
         if isinstance(reason, HangUp) and not self._call.stops_on_hang_up:

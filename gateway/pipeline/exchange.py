@@ -36,7 +36,7 @@ class Exchange:
         self.query: str = scope["query_string"].decode("latin-1")
         self.raw_headers: Headers = scope["headers"]
         self.headers = dict(self.raw_headers)
-        self.connection: Connection = scope["state"]["connection"]
+        self.connection: Connection = scope["state"]["connection"]()
         self.has_begun = False  # once true, the status and headers have left
         self.has_more = True  # of the request's body
         self._received = 0

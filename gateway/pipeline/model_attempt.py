@@ -13,7 +13,7 @@ from gateway.dialects import sandbox
 from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest, as_objects, parse_reply
 from gateway.dialects.stream import Scanner
 from gateway.errors import AgentError, Code, classify
-from gateway.errors.error import failure, in_own_words
+from gateway.errors.error import drop_tracebacks, failure, in_own_words
 from gateway.pipeline.call import Call, Reply
 from gateway.rules.models import Keys, Route
 from gateway.upstream import headers
@@ -208,4 +208,5 @@ async def _advance(scanner: Scanner, incoming: Incoming) -> None:
     try:
         _scan(scanner, await incoming.next_chunk())
     except AgentError as error:
+        drop_tracebacks(error)
         scanner.fail(error if error.error_code is Code.TIMEOUT else failure(Code.STREAM_INTERRUPTED))

@@ -1,6 +1,7 @@
 """uvicorn's HTTP protocol, with the limits that it lacks, and with its own refusals as error documents."""
 
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -23,7 +24,7 @@ class Protocol(HttpToolsProtocol):
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        self.app_state = {"connection": self}
+        self.app_state = {"connection": weakref.ref(self)}  # or every closed one would wait for the collector
         self.is_closed = False
         self.on_trouble: Callable[[Exception], None] | None = None
         self._head_size: int | None = 0  # None while a body is arriving
@@ -79,7 +80,6 @@ class Protocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self.is_closed = True
-        self.app_state = {}  # it refers back to this object
         if self.on_trouble:
             self.on_trouble(HangUp())
 

@@ -147,6 +147,7 @@ class Transport:
     async def _connect(self, way: _Way) -> Connection:
         while True:
             connection = await way.pool.connect(way.template, [], self._timeout)
-            if not len(connection.protocol or ()):
+            unread_replies = connection.protocol  # a queue
+            if not unread_replies:
                 return connection
-            connection.close()  # a reply came while it lay idle, and would be taken for the answer to this call
+            connection.close()  # one came while it lay idle, and would be taken for the answer to this call
