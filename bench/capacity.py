@@ -137,16 +137,22 @@ def keys(stack, upstream, settings):
         """Goes on from the key that the last run reached."""
         return calls(proxy, seconds, keys=among, turn=proxy.calls - start)
 
+    def measure(among, start):
+        return _in_turns(settings, baseline, (large, partial(in_turn, among=among, start=start)))
+
+    def use_each(among, start):
+        while large.calls - start < len(among):
+            costed(large, partial(in_turn, seconds=1, among=among, start=start))
+
     large.start()
-    while large.calls <= len(in_use):
-        costed(large, partial(in_turn, seconds=1, among=in_use, start=1))
-    found = _in_turns(settings, baseline, (large, partial(in_turn, among=in_use, start=1)))
-    unseen = partial(in_turn, among=range(len(in_use), total), start=large.calls)
-    first_use = _in_turns(settings, baseline, (large, unseen))
-    return found | {f"first_use_{name}": value for name, value in first_use.items()}, [
-        _slowdown("100,000 keys, 10,000 of them in use", found),
-        _slowdown("100,000 keys, each call the first of its key", first_use),
-    ]
+    use_each(in_use, 1)
+    cases = {"10,000 in use": measure(in_use, 1)}
+    unseen, start = range(len(in_use), total), large.calls
+    cases["each call its key's first"] = measure(unseen, start)
+    use_each(unseen, start)
+    cases["all in use"] = measure(range(total), 1)
+    figures = {f"{case}: {name}": value for case, found in cases.items() for name, value in found.items()}
+    return figures, [_slowdown(f"100,000 keys, {case}", found) for case, found in cases.items()]
 
 
 def _add_keys(gateway, count):

@@ -70,7 +70,10 @@ async def misbehave(chance, reader, writer, kind, pieces):
                 whole(200, kind, pieces[0], b"x-odd: \xff\x01\xfe\r\n"),
                 whole(chance.choice((101, 204, 302, 999)), kind, b"", b"location: //[\r\n"),
             )
-            writer.write(chance.choice(garbage))
+            sent = chance.choice(garbage)
+            writer.write(sent[: len(opening)])
+            await asyncio.sleep(chance.choice((0, 0.05)))  # a parser may fail differently once a reply has begun
+            writer.write(sent[len(opening) :])
             await reader.read()
         case "refuse":
             body = chance.choice((b'{"error": {"message": "No."}}', noise, *_ODD_JSON))

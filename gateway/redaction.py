@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
-_GATEWAY_KEY = re.compile(r"gw_[A-Za-z0-9]{40}")
+from gateway.access.keys import KEY_FORM
+
+_GATEWAY_KEY = re.compile(KEY_FORM)
 # What the JSON writers of .NET, Go and Gson escape, though they need not.
 _JSON_ESCAPES = (("+&<>'`", "\\u%04X"), ("&<>", "\\u%04x"), ("&<>='", "\\u%04x"))
 

@@ -11,7 +11,8 @@ from datetime import UTC, datetime
 import msgspec
 
 KEY_HEADERS = (b"x-gateway-key", b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
-_KEY = re.compile(rb"gw_[A-Za-z0-9]{40}")
+KEY_FORM = "gw_[A-Za-z0-9]{40}"
+_KEY = re.compile(KEY_FORM.encode())
 
 
 class Key(msgspec.Struct, frozen=True, gc=False):
