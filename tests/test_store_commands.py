@@ -1,4 +1,4 @@
-"""`gateway store copy` and `verify`, from a store that the first release wrote."""
+"""`gateway store copy` and `verify`, from a store of each schema version."""
 
 import asyncio
 import json
@@ -18,10 +18,11 @@ KEY = "gw_" + "a" * 40
 ROWS = {"orgs": 1, "keys": 1, "ledger": 3, "balances": 1, "calls": 5, "usage": 2, "traffic": 1, "bindings": 1}
 
 
-@pytest.fixture
-def old(tmp_path):
+@pytest.fixture(params=[1, 2], ids="version {}".format)
+def old(request, tmp_path):
     url = f"sqlite:///{tmp_path}/old.db"
-    alter(url, (Path(__file__).parent / "fixtures/store_version_1.sql").read_text())
+    for version in range(1, request.param + 1):
+        alter(url, (Path(__file__).parent / f"fixtures/store_version_{version}.sql").read_text())
     return url
 
 
@@ -50,7 +51,7 @@ def copy(source, target, *more):
     return run_command("store", "copy", "--from", source, "--to", target, *more)
 
 
-def test_a_version_1_store_opens_whole_and_serves(serve, old):
+def test_a_store_of_any_version_opens_whole_and_serves(serve, old):
     assert {name: len(rows) for name, rows in contents(old).items()} == ROWS
     gateway = serve(store=old, seed=False)
     assert gateway.call(key=KEY).status_code == 200
@@ -60,7 +61,7 @@ def test_a_version_1_store_opens_whole_and_serves(serve, old):
 
 def test_no_table_is_left_out_of_a_copy(serve):
     tables = serve().sql("SELECT name FROM sqlite_master WHERE type = 'table' AND name <> 'meta'")
-    assert {table["name"] for table in tables} == {table.name for table in KEPT}
+    assert {table["name"] for table in tables} - {"usage_backlog"} == {table.name for table in KEPT}  # it is emptied
 
 
 def test_a_copy_is_the_same_store_and_goes_on_where_it_left_off(serve, old, empty):

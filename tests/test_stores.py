@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 import random
-from contextlib import AsyncExitStack
+import sqlite3
+from collections import Counter
+from contextlib import AsyncExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -12,11 +14,13 @@ from gateway.access.keys import Key
 from gateway.billing.holds import Hold, Quote
 from gateway.billing.rates import FINE
 from gateway.errors import AgentError, Code
+from gateway.store import sqlite
 from gateway.store.database import Ask, Duplicate, Insert, Statement, StoreError
 from gateway.store.directory import Directory, changed_key, new_credit, new_key, new_org
 from gateway.store.opening import open_database
 from gateway.store.postings import postings
 from gateway.store.records import Binding, Record
+from gateway.store.reports import usage
 from gateway.store.schema import BALANCES, DAY, META
 from gateway.store.upkeep import TOTALS, unbalanced
 from tests.support.gateways import run_command
@@ -107,6 +111,40 @@ async def test_a_key_is_read_back_as_it_was_written(store):
     await store.change(changed_key("key_b", {"revoked_at": NOW}))
     assert not (await store.directory.key("key_b")).is_valid(NOW)
     assert await store.directory.revision() > revision
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_usage_is_exact_for_every_reader_however_many_keys_share_a_commit(store, seed):
+    chance, spent, other = random.Random(seed), Counter(), await store.open()
+    for group in range(30):
+        records = [
+            Record(f"{group}-{n}", NOW, "model", org="acme", key_id=f"k{chance.randrange(40)}", item="m", cost=n + 1)
+            for n in range(chance.choice([1, 3, 60]))
+        ]
+        await store.books.commit(postings(records), records)
+        for record in records:
+            spent[record.key_id] += record.cost
+        key = Key(records[0].key_id, "acme", budget=spent[records[0].key_id] + 10)
+        match chance.choice(["nobody", "nobody", "a budget", "a report", "another process"]):
+            case "a budget":
+                asks = [ask("a", amount, key, needs_balance=False) for amount in (11, 10, 0)]
+                assert [await outcome(store.books, each) for each in asks] == [Code.BUDGET_EXCEEDED, Hold(10), Hold(0)]
+            case "a report":
+                assert {row["name"]: row["cost"] for row in await usage(store.database, "key", None, 0)} == spent
+            case "another process":
+                assert await Directory(other).key_spend(key, NOW) == spent[key.id]
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+async def test_a_server_empties_the_backlog_that_nobody_reads(store, monkeypatch):
+    monkeypatch.setattr(sqlite, "_FLUSH_EVERY", 0.001)
+    records = [Record(f"r{n}", NOW, "model", org="acme", key_id=f"k{n}", item="m") for n in range(50)]
+    await store.books.commit(postings(records), records)
+    with closing(sqlite3.connect(store.url.removeprefix("sqlite:///"))) as plain:
+        async with asyncio.timeout(20):
+            while plain.execute("SELECT COUNT(*) FROM usage").fetchone() != (100,):
+                await asyncio.sleep(0.005)
+        assert plain.execute("SELECT * FROM usage_backlog").fetchall() == []
 
 
 async def test_names_are_unique_in_any_case_and_sort_by_bytes(store):

@@ -7,13 +7,14 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
+from gateway.store import backlog
 from gateway.store.database import Books, Duplicate, Insert, Row, Step, StoreError, Table
 from gateway.store.local_books import LocalBooks
-from gateway.store.schema import CREATE_META, READ_VERSION, pending_migrations
+from gateway.store.schema import CREATE_META, READ_VERSION, USAGE, pending_migrations
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ _ROWS_AT_ONCE = 32
 # With a write-ahead log, NORMAL loses nothing when the process dies; FULL would cost a flush a call. A commit that
 # finds the log at 10,000 pages stops to empty it, which is brief because a server flushes it all the time.
 _SETTINGS = "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 10000"
-_FLUSH_EVERY = 0.25
+_FLUSH_EVERY, _FLUSHES_A_CATCH_UP = 0.25, 16
 _UNIQUE_VIOLATIONS = (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY)
 
 
@@ -78,10 +79,10 @@ class Sqlite:
         return database
 
     async def fetch(self, sql: str, *arguments: Any) -> list[Row]:
-        return await self._reader.run(_select, sql, arguments)
+        return await self._read(self._reader, sql, arguments)
 
     async def report(self, sql: str, *arguments: Any) -> list[Row]:
-        return await self._reporter.run(_select, sql, arguments)
+        return await self._read(self._reporter, sql, arguments)
 
     async def write(self, *steps: Step) -> None:
         await self._writer.run(_write, steps)
@@ -95,6 +96,7 @@ class Sqlite:
     async def standing_still(self) -> AsyncIterator[None]:
         """No server can start and no command can write, but it can be read."""
         self._lock_out_servers(f"a gateway is serving from {self._path}; stop it first")
+        await self._catch_up(self._reader)
         await self._writer.run(sqlite3.Connection.execute, "BEGIN IMMEDIATE")
         try:
             yield
@@ -106,11 +108,22 @@ class Sqlite:
         while rows := await self._reporter.run(lambda _: cursor.fetchmany(page)):
             yield rows
 
+    async def _read(self, worker: _Worker, sql: str, arguments: Sequence[Any]) -> list[Row]:
+        if USAGE.name in sql:
+            await self._catch_up(worker)
+        return await worker.run(_select, sql, arguments)
+
+    async def _catch_up(self, worker: _Worker) -> None:
+        if await worker.run(backlog.has_rows):  # only then wait for the write lock
+            await self._writer.run(backlog.add_to_usage)
+
     async def _keep_flushing(self) -> None:
         """Puts commits on the disk, from a thread that no call waits for."""
-        while True:
+        for turn in count(1):
             await asyncio.sleep(_FLUSH_EVERY)
             with suppress(StoreError):  # a disk that fails is reported by the commits
+                if turn % _FLUSHES_A_CATCH_UP == 0:
+                    await self._catch_up(self._flusher)
                 await self._flusher.run(_select, "PRAGMA wal_checkpoint(PASSIVE)", ())
 
     def _lock_out_servers(self, refusal: str) -> None:
@@ -156,9 +169,10 @@ def _write(connection: sqlite3.Connection, steps: Sequence[Step]) -> None:
         connection.execute("BEGIN IMMEDIATE")
         for step in steps:
             if isinstance(step, Insert):
+                table = backlog.table_for(step)
                 for start in range(0, len(step.rows), _ROWS_AT_ONCE):
                     rows = step.rows[start : start + _ROWS_AT_ONCE]
-                    connection.execute(_insert_sql(step.table, len(rows)), tuple(chain.from_iterable(rows)))
+                    connection.execute(_insert_sql(table, len(rows)), tuple(chain.from_iterable(rows)))
             else:
                 connection.execute(step.sql.replace("$", "?"), step.arguments)
 
