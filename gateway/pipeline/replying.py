@@ -35,15 +35,19 @@ async def relay(call: Call, reply: Reply) -> None:
 def note_failure(call: Call, error: Exception) -> None:
     if isinstance(error, HangUp):
         call.hung_up = True
-    elif isinstance(error, AgentError):
-        call.error = changed(error)
-    elif isinstance(error, StoreError):
-        call.error = store_is_down()
     else:
-        log.error("%s failed", call.id, exc_info=error)
-        call.error = failure(Code.INTERNAL_ERROR)
-        return
+        call.error = error_for(error, call.id)
     drop_tracebacks(error)
+
+
+def error_for(cause: Exception, request_id: str) -> AgentError:
+    """What a caller is told of an exception. One that is a bug is logged."""
+    if isinstance(cause, AgentError):
+        return changed(cause)
+    if isinstance(cause, StoreError):
+        return store_is_down()
+    log.error("%s failed", request_id, exc_info=cause)
+    return failure(Code.INTERNAL_ERROR)
 
 
 def final_reply(call: Call, kind: Kind[Any], reply: Reply | None) -> Reply | None:

@@ -1,7 +1,6 @@
 """The operations listener."""
 
 import asyncio
-import logging
 from contextlib import suppress
 from importlib.resources import files
 
@@ -16,14 +15,12 @@ from gateway.errors.document import document, error_headers
 from gateway.errors.error import failure
 from gateway.ids import request_id
 from gateway.pipeline.exchange import HangUp
+from gateway.pipeline.replying import error_for
 from gateway.pipeline.services import Services
 from gateway.routes.admin import admin_routes, check_token, ops_token
 from gateway.store.database import StoreError
-from gateway.store.ledger import store_is_down
 from gateway.store.records import Record
 from gateway.telemetry.logs import audit_line
-
-log = logging.getLogger("gateway")
 
 _MOST_ORGS_SHOWN = 10_000
 # They hold no data, so they need no token: the page asks for it.
@@ -98,13 +95,7 @@ class OpsApp:
         raise failure(Code.NOT_FOUND, "The operations listener has no route at this path.", hint=hint)
 
     def _told(self, cause: Exception, id: str, now: float) -> Response:
-        if isinstance(cause, AgentError):
-            error = cause
-        elif isinstance(cause, StoreError):
-            error = store_is_down()
-        else:
-            log.error("%s failed", id, exc_info=cause)
-            error = failure(Code.INTERNAL_ERROR)
+        error = error_for(cause, id)
         response = JSONResponse(self._services.rules.redactor.value(document(error, id, now)), error.status)
         response.raw_headers += error_headers(error)
         return response
