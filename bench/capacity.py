@@ -19,7 +19,7 @@ from bench.proxies import Gateway
 from bench.report import conclude, medians, options, print_table, progress, target
 from bench.upstream import start_upstream
 from gateway.access.keys import Key, digest_of
-from gateway.ids import key_id
+from gateway.common.ids import key_id
 from gateway.store.database import Insert, Statement
 from gateway.store.directory import new_key
 from gateway.store.schema import BALANCES, KEYS

@@ -16,8 +16,8 @@ from gateway.dialects.stream import Scanner
 from gateway.errors import AgentError, Code, classify
 from gateway.errors.document import document, error_headers
 from gateway.errors.scrub import LONGEST_WORDING
-from gateway.jsonbody import read_object
-from gateway.sse import Splitter
+from gateway.formats.json_body import read_object
+from gateway.formats.sse import Splitter
 
 DIALECTS = (OPENAI, RESPONSES, ANTHROPIC, GEMINI)
 OPERATIONS = (

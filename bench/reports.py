@@ -18,9 +18,9 @@ from bench.processes import rig
 from bench.proxies import Gateway
 from bench.report import options
 from bench.upstream import start_upstream
+from gateway.common.ids import request_id
 from gateway.errors import Code
 from gateway.errors.catalogue import CATALOGUE
-from gateway.ids import request_id
 from gateway.store.database import Insert
 from gateway.store.postings import postings
 from gateway.store.records import Record

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.errors import AgentError
-from gateway.jsonbody import read_object
+from gateway.formats.json_body import read_object
 from gateway.pipeline.model import ModelCall
 from tests.support.raw import raw_exchange
 

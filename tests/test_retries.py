@@ -158,7 +158,11 @@ def test_an_alias_moves_to_its_next_target_without_waiting_even_with_retries_off
     gateway = serve_pair(retries={"max": 0})
     upstream.script(refusal)
     response = gateway.call(model="smart")
-    assert (response.headers["x-gateway-provider"], response.status_code, gateway.clock.slept) == ("spare", 200, [])
+    assert (response.headers["x-gateway-provider"], response.status_code, gateway.clock.slept) == (
+        "spare",
+        200,
+        [],
+    )
     assert gateway.audited(response)["resource"] == "model:spare/m"
 
 

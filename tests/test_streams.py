@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway import dialects, sse
+from gateway import dialects
 from gateway.dialects.base import Meter
 from gateway.dialects.stream import Scanner
+from gateway.formats import sse
 from tests.support import replies
 from tests.support.replies import COST, DIALECTS
 from tests.support.upstream import stream

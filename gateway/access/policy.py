@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from gateway.common.patterns import matches
 from gateway.errors import AgentError, Category, Code
-from gateway.patterns import matches
 
 ACTION_OF_METHOD = {
     "GET": "read",

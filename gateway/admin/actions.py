@@ -9,13 +9,13 @@ from msgspec import UNSET, structs
 from gateway.access.keys import Key, digest_of, new_secret
 from gateway.admin.forms import KeyChanges, KeyForm, read_moment, read_money, read_name, read_text
 from gateway.billing.money import MOST_USD, NANO, usd
-from gateway.clock import Clock
+from gateway.common.clock import Clock
+from gateway.common.ids import key_id, request_id
 from gateway.config.problems import choose_from
 from gateway.config.references import BUILT_IN_ROLES
 from gateway.errors import Code
 from gateway.errors.error import failure
-from gateway.ids import key_id, request_id
-from gateway.jsonbody import invalid
+from gateway.formats.json_body import invalid
 from gateway.rules.rulebook import Rulebook
 from gateway.store.database import Database, Duplicate, Row, Step
 from gateway.store.directory import Directory, changed_key, new_credit, new_key, new_org

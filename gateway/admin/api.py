@@ -8,7 +8,7 @@ from gateway.admin import overview, reports, shapes
 from gateway.admin.actions import Admin, Json
 from gateway.admin.forms import CreditForm, KeyChanges, KeyForm, OrgForm, read_text
 from gateway.admin.shapes import Page
-from gateway.jsonbody import invalid
+from gateway.formats.json_body import invalid
 from gateway.pipeline.services import Services
 
 

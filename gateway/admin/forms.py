@@ -10,7 +10,7 @@ from msgspec import UNSET, UnsetType
 from gateway.billing.money import parse_usd
 from gateway.config.values import NAME, NAME_RULE
 from gateway.errors import Code
-from gateway.jsonbody import invalid
+from gateway.formats.json_body import invalid
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _DURATION = re.compile(r"([0-9]{1,6}(?:\.[0-9]+)?) *([smhdw])")

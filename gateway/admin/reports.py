@@ -6,7 +6,7 @@ from gateway.access.allowlist import parse_pattern
 from gateway.admin.actions import Admin, Json
 from gateway.admin.forms import AuditFilter, read_moment, read_text
 from gateway.billing.money import usd
-from gateway.jsonbody import invalid
+from gateway.formats.json_body import invalid
 from gateway.rules.egress import EgressRules
 from gateway.store import reports
 from gateway.store.records import shown, timestamp

@@ -15,7 +15,7 @@ from gateway.admin.actions import Admin
 from gateway.admin.forms import KeyForm
 from gateway.app.listeners import allow_many_sockets
 from gateway.app.server import Gateway, opened
-from gateway.clock import Clock
+from gateway.common.clock import Clock
 from gateway.config.load import load
 from gateway.telemetry.lines import LineWriter
 from gateway.telemetry.logs import LogHandler

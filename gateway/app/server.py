@@ -13,7 +13,7 @@ from aiohttp.abc import AbstractResolver
 from gateway.access.addresses import AddressRule
 from gateway.app.listeners import Listener, address_of, bind, url_of
 from gateway.app.reloading import Reloader
-from gateway.clock import Clock
+from gateway.common.clock import Clock
 from gateway.config.load import Loaded
 from gateway.config.problems import ConfigError
 from gateway.errors import Code

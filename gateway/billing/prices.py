@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from gateway.billing.holds import LEAST_USEFUL_LIMIT, UNSTATED_LIMIT, Quote
 from gateway.billing.rates import Tariff, Usage, marked_up, per_unit
-from gateway.bounded import BoundedMap
-from gateway.patterns import matches
+from gateway.common.bounded import BoundedMap
+from gateway.common.patterns import matches
 
 if TYPE_CHECKING:
     from gateway.billing.catalogue import Listing

@@ -12,7 +12,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from gateway.admin.actions import Admin, Json
-from gateway.clock import Clock
+from gateway.common.clock import Clock
 from gateway.config.load import load
 from gateway.rules.rulebook import Rulebook
 from gateway.store.opening import open_database

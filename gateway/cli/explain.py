@@ -14,7 +14,7 @@ from gateway.cli.accounts import Agent, Roles
 from gateway.cli.common import ConfigOption, JsonOption, administer, show
 from gateway.config.load import load
 from gateway.config.references import unknown_resource
-from gateway.jsonbody import invalid
+from gateway.formats.json_body import invalid
 from gateway.rules import explanation
 from gateway.rules.rulebook import Rulebook
 

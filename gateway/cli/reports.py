@@ -12,7 +12,7 @@ from gateway.admin.actions import Admin, Json
 from gateway.admin.forms import AuditFilter, CallKind, Decision, Grouping
 from gateway.cli.common import ConfigOption, CsvOption, JsonOption, OrgFilter, administer, cells, print_csv, show_rows
 from gateway.errors import Code
-from gateway.jsonbody import invalid
+from gateway.formats.json_body import invalid
 from gateway.store.records import Record
 from gateway.store.reports import Selection
 

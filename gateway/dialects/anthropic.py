@@ -25,7 +25,7 @@ from gateway.dialects.base import (
 )
 from gateway.dialects.openai import reported_cost
 from gateway.errors import AgentError, Category, Code
-from gateway.jsonbody import Fields
+from gateway.formats.json_body import Fields
 
 _USAGE_FIELDS = (
     *("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "cache_creation"),

@@ -11,7 +11,7 @@ import msgspec
 from gateway.billing.prices import Demand
 from gateway.billing.rates import Usage
 from gateway.errors import AgentError, Category, Code
-from gateway.jsonbody import Fields, invalid
+from gateway.formats.json_body import Fields, invalid
 
 Json = dict[str, Any]
 

@@ -27,7 +27,7 @@ from gateway.dialects.base import (
 )
 from gateway.errors import AgentError, Category, Code
 from gateway.errors.error import failure
-from gateway.jsonbody import Fields
+from gateway.formats.json_body import Fields
 
 _GENERATING = ("generateContent", "streamGenerateContent")
 _METHODS = (*_GENERATING, "countTokens", "embedContent", "batchEmbedContents")

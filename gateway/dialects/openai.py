@@ -28,7 +28,7 @@ from gateway.dialects.base import (
     with_native,
 )
 from gateway.errors import AgentError, Category, Code
-from gateway.jsonbody import Fields
+from gateway.formats.json_body import Fields
 
 _LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
 _MOST_CHOICES = 1024

@@ -22,7 +22,7 @@ from gateway.dialects.base import (
 )
 from gateway.dialects.openai import openai_error, reported_cost
 from gateway.errors import AgentError, Category, Code
-from gateway.jsonbody import Fields
+from gateway.formats.json_body import Fields
 
 _SIGNALS = {
     "response.created": Signal.OPENING,

@@ -6,7 +6,7 @@ from gateway.dialects.base import Dialect, Meter, Signal, parse_reply
 from gateway.errors import AgentError, Code
 from gateway.errors.classifier import classify_event
 from gateway.errors.error import failure
-from gateway.sse import Splitter, parse_event
+from gateway.formats.sse import Splitter, parse_event
 
 
 class Scanner:

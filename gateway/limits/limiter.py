@@ -5,8 +5,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from gateway.bounded import BoundedMap
-from gateway.clock import Clock
+from gateway.common.bounded import BoundedMap
+from gateway.common.clock import Clock
 from gateway.limits.buckets import MICRO, Allowance, Level, Scope, judge, token_debt
 
 _MOST_BUCKETS = 250_000

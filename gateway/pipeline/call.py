@@ -8,8 +8,8 @@ import msgspec
 from gateway.access import PermissionDenied
 from gateway.access.keys import Key
 from gateway.billing.holds import Hold, Quote
+from gateway.common.ids import request_id
 from gateway.errors import AgentError
-from gateway.ids import request_id
 from gateway.limits.buckets import Scope
 from gateway.pipeline.exchange import Exchange, HangUp
 from gateway.pipeline.services import Services

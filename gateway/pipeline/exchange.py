@@ -9,8 +9,8 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
-from gateway.jsonbody import invalid
-from gateway.upstream.encodings import GZIP_OR_ZLIB, READABLE
+from gateway.formats.compression import GZIP_OR_ZLIB, READABLE
+from gateway.formats.json_body import invalid
 from gateway.upstream.headers import Headers
 
 

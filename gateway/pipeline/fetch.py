@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from gateway.access.keys import key_in, mentions_key
 from gateway.config.schema import Host
 from gateway.errors import AgentError
-from gateway.jsonbody import invalid
+from gateway.formats.json_body import invalid
 from gateway.pipeline.call import Call, Reply
 from gateway.pipeline.http import LONGEST_ERROR, HttpCall
 from gateway.rules.destinations import Destination, Fetch, authorise_fetch, read_fetch

@@ -16,13 +16,13 @@ from gateway.dialects.base import parse_reply, sse
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
 from gateway.errors.values import as_object
-from gateway.jsonbody import invalid
+from gateway.formats.json_body import invalid
+from gateway.formats.sse import Splitter, parse_event
 from gateway.pipeline.call import Call, Reply
 from gateway.pipeline.http import reply_too_large
 from gateway.pipeline.mcp import SpeaksMcp
 from gateway.rules.destinations import Destination
 from gateway.rules.tools import authorise_mcp, destination_of, passes
-from gateway.sse import Splitter, parse_event
 from gateway.store.records import Binding
 from gateway.tools.arguments import Json, read_arguments
 from gateway.tools.mcp_access import changes_nothing, filtered, grant_needed

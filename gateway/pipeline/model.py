@@ -12,7 +12,7 @@ from gateway.billing.money import NANO
 from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
-from gateway.jsonbody import invalid, read_object
+from gateway.formats.json_body import invalid, read_object
 from gateway.pipeline.call import Call, Kind, Reply, json_reply
 from gateway.pipeline.model_attempt import ModelAttempt
 from gateway.rules.models import Keys, Route

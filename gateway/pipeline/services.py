@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass, field
 
-from gateway.clock import Clock
+from gateway.common.clock import Clock
 from gateway.limits.limiter import Limiter
 from gateway.rules.rulebook import Rulebook
 from gateway.store.serving import Store

@@ -8,7 +8,7 @@ import msgspec
 from gateway.access.keys import mentions_key
 from gateway.errors import AgentError
 from gateway.errors.error import changed
-from gateway.jsonbody import invalid
+from gateway.formats.json_body import invalid
 from gateway.pipeline.call import Call, Kind, Reply, json_reply
 from gateway.pipeline.http import HttpCall
 from gateway.rules.declared import DeclaredTool

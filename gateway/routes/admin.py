@@ -15,7 +15,7 @@ from gateway.admin.api import ENDPOINTS, Asked, Endpoint
 from gateway.admin.openapi import openapi
 from gateway.errors import Code
 from gateway.errors.error import failure
-from gateway.jsonbody import invalid
+from gateway.formats.json_body import invalid
 from gateway.pipeline.exchange import Exchange
 from gateway.pipeline.services import Services
 from gateway.store.database import StoreError

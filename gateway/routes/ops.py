@@ -10,10 +10,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 
+from gateway.common.ids import request_id
 from gateway.errors import AgentError, Code
 from gateway.errors.document import document, error_headers
 from gateway.errors.error import failure
-from gateway.ids import request_id
 from gateway.pipeline.exchange import HangUp
 from gateway.pipeline.replying import error_for
 from gateway.pipeline.services import Services

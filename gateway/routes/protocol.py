@@ -9,10 +9,10 @@ import httptools
 import msgspec
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from gateway.common.ids import request_id
 from gateway.errors import AgentError, Code
 from gateway.errors.document import document, error_headers
 from gateway.errors.error import failure
-from gateway.ids import request_id
 from gateway.pipeline.exchange import HangUp
 from gateway.upstream.headers import Headers
 

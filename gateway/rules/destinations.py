@@ -8,7 +8,7 @@ from gateway.access.hosts import Origin, Path, canonical_path, split_authority
 from gateway.access.keys import Key
 from gateway.access.policy import ACTION_OF_METHOD
 from gateway.config.schema import Host, Upstream
-from gateway.jsonbody import invalid
+from gateway.formats.json_body import invalid
 from gateway.rules.rulebook import Rulebook
 
 _HONOUR_IDEMPOTENCY_KEYS = ("api.stripe.com",)

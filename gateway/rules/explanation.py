@@ -12,7 +12,7 @@ from gateway.access.hosts import origin_of
 from gateway.access.keys import Key
 from gateway.access.policy import ACTION_OF_METHOD
 from gateway.errors import AgentError
-from gateway.jsonbody import invalid
+from gateway.formats.json_body import invalid
 from gateway.rules.destinations import authorise_fetch, read_fetch
 from gateway.rules.rulebook import Rulebook
 from gateway.rules.tools import WHOLE_SERVER, authorise_mcp, authorise_tool

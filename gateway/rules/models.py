@@ -6,9 +6,11 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from gateway.access.hosts import Origin, origin_of
+from gateway.access.redaction import Redactor
 from gateway.billing.prices import Override, Price, PriceList
 from gateway.billing.rates import Tariff, make_rates, per_unit
-from gateway.bounded import BoundedMap
+from gateway.common.bounded import BoundedMap
+from gateway.common.patterns import matches
 from gateway.config.load import Loaded
 from gateway.config.presets import PRESETS, Preset
 from gateway.config.references import base_url_of, preset_of
@@ -16,8 +18,6 @@ from gateway.config.schema import Config, Pace, TokenPrice
 from gateway.config.secrets import reveal
 from gateway.errors import Code
 from gateway.errors.error import failure
-from gateway.patterns import matches
-from gateway.redaction import Redactor
 
 _FREE = TokenPrice(input=Decimal(0), output=Decimal(0))
 

@@ -6,14 +6,14 @@ from fractions import Fraction
 
 from gateway.access import Actor, Decision, PermissionDenied, Policy, can_perform
 from gateway.access.keys import Key
-from gateway.bounded import BoundedMap
+from gateway.access.redaction import Redactor
+from gateway.common.bounded import BoundedMap
 from gateway.config.load import Loaded
 from gateway.config.schema import Agent, LimitSettings
 from gateway.config.secrets import reveal
 from gateway.errors import Code
 from gateway.errors.error import failure
 from gateway.limits.buckets import Limit, Scope
-from gateway.redaction import Redactor
 from gateway.rules.declared import DeclaredTool
 from gateway.rules.egress import EgressRules
 from gateway.rules.models import Models, Route

@@ -3,7 +3,7 @@
 import asyncio
 
 from gateway.access.keys import Key, digest_of
-from gateway.bounded import BoundedMap
+from gateway.common.bounded import BoundedMap
 from gateway.store.directory import Directory
 
 _MOST_KEYS = 250_000

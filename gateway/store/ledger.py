@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from gateway.billing.holds import Hold
-from gateway.clock import Clock
+from gateway.common.clock import Clock
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
 from gateway.store.database import Ask, Books, StoreError

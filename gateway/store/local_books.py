@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from gateway.billing.holds import Funds, Hold, size_hold
-from gateway.bounded import BoundedMap
+from gateway.common.bounded import BoundedMap
 from gateway.errors import AgentError, Code
 from gateway.store.database import Ask, Database, Insert, commit_once
 from gateway.store.records import Record

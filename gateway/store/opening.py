@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gateway.clock import Clock
+from gateway.common.clock import Clock
 from gateway.limits.limiter import Limiter, MemoryLimiter
 from gateway.store.database import Database, StoreError
 from gateway.store.sqlite import Sqlite

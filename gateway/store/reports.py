@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from gateway.ids import first_request_id
+from gateway.common.ids import first_request_id
 from gateway.store.database import Database, Row
 from gateway.store.schema import DAY, HOUR, USAGE_SUMS
 

@@ -4,8 +4,8 @@ import asyncio
 import logging
 from collections import Counter, deque
 
-from gateway.clock import Clock
-from gateway.ids import first_request_id
+from gateway.common.clock import Clock
+from gateway.common.ids import first_request_id
 from gateway.store.database import Books, Database, Insert, Statement, StoreError
 from gateway.store.directory import Directory, Revision
 from gateway.store.keyring import Keyring

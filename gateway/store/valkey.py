@@ -14,7 +14,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
-from gateway.clock import Clock
+from gateway.common.clock import Clock
 from gateway.limits.buckets import MICRO, Allowance, Level, Scope, judge, token_debt
 from gateway.limits.limiter import MemoryLimiter
 from gateway.store.database import StoreError

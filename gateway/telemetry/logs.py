@@ -6,7 +6,7 @@ import traceback
 import msgspec
 from msgspec.structs import asdict
 
-from gateway.redaction import Redactor
+from gateway.access.redaction import Redactor
 from gateway.store.records import Record, shown, timestamp
 from gateway.telemetry.lines import LineWriter
 

@@ -10,7 +10,7 @@ import msgspec
 
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
-from gateway.jsonbody import read_object
+from gateway.formats.json_body import read_object
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import msgspec
 
 from gateway.errors import AgentError
-from gateway.jsonbody import invalid
+from gateway.formats.json_body import invalid
 from gateway.tools.arguments import read_strictly
 
 _HINT = "No argument can fix this. Tell the user that the agent's program must correct its x-gateway-context header."

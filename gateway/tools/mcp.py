@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from gateway.errors import AgentError, Category, Code
-from gateway.jsonbody import Fields, invalid, read_object
+from gateway.formats.json_body import Fields, invalid, read_object
 from gateway.tools.arguments import Json
 
 HANDSHAKE_VERSIONS = ("2025-03-26", "2025-06-18", "2025-11-25")

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from gateway.access.hosts import Path, canonical_path, origin_of
-from gateway.patterns import matches
+from gateway.common.patterns import matches
 
 CONTEXT = "context."
 SEGMENT_RULE = 'must fit in one segment of a URL: not empty, not "." or "..", and with no control character'

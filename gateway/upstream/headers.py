@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from gateway.access.keys import KEY_HEADERS, key_in, mentions_key
-from gateway.redaction import Redactor
+from gateway.access.redaction import Redactor
 
 Headers = list[tuple[bytes, bytes]]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gateway.bounded import BoundedMap
+from gateway.common.bounded import BoundedMap
 from gateway.errors import AgentError
 from gateway.errors.error import changed
 

@@ -4,7 +4,7 @@ import asyncio
 
 from aiolimiter import AsyncLimiter
 
-from gateway.bounded import BoundedMap
+from gateway.common.bounded import BoundedMap
 from gateway.config.schema import Pace
 from gateway.errors import Code
 from gateway.errors.error import failure

@@ -12,7 +12,7 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from gateway.access.addresses import AddressRule
-from gateway.bounded import BoundedMap
+from gateway.common.bounded import BoundedMap
 from gateway.config.load import Loaded
 from gateway.config.problems import ConfigError
 from gateway.config.values import proxy_url

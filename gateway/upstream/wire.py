@@ -17,7 +17,7 @@ from multidict import CIMultiDict
 
 from gateway.errors import AgentError, Code
 from gateway.errors.error import drop_tracebacks, failure
-from gateway.upstream.encodings import Decoder
+from gateway.formats.compression import Decoder
 from gateway.upstream.messages import Incoming, Outbound
 
 # The first match decides.

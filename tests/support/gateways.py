@@ -20,7 +20,7 @@ from gateway import cli
 from gateway.admin.actions import Admin
 from gateway.admin.forms import KeyForm
 from gateway.app.server import opened
-from gateway.clock import Clock
+from gateway.common.clock import Clock
 from gateway.config.load import load
 from gateway.rules.rulebook import Rulebook
 from gateway.store.opening import open_database
