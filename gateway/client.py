@@ -3,13 +3,15 @@
 It imports no SDK and nothing of the server.
 """
 
-import http.client
 import json
 import os
+import ssl
 from collections.abc import Mapping
-from contextlib import closing
+from functools import cache
 from typing import Any
 from urllib.parse import quote, urlsplit
+
+import httpx
 
 from gateway.errors import AgentError, Code, classify, wrap
 from gateway.errors.catalogue import CATALOGUE
@@ -19,10 +21,7 @@ from gateway.errors.values import as_object, parse
 
 __all__ = ["AsyncTools", "ToolResult", "Tools", "agent_error"]
 
-_CONNECTIONS: dict[str, type[http.client.HTTPConnection]] = {
-    "http": http.client.HTTPConnection,
-    "https": http.client.HTTPSConnection,
-}
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 # By class name, so that no SDK need be installed. google-genai lets those of httpx through.
 _NETWORK_FAILURES = {
     "APITimeoutError": Code.TIMEOUT,
@@ -62,19 +61,20 @@ class _Settings:
         context: Mapping[str, str | float | bool] | None = None,
         timeout: float = 910,  # just past the gateway's own deadline, whose error says more
     ) -> None:
-        self._url = urlsplit(url or os.environ.get("GATEWAY_URL") or "http://127.0.0.1:8080")
+        parts = urlsplit(url or os.environ.get("GATEWAY_URL") or "http://127.0.0.1:8080")
         key = (key or os.environ.get("GATEWAY_KEY", "")).strip()
-        if self._url.scheme not in _CONNECTIONS or not self._url.hostname or self._url.port == 0:
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError("url must be the gateway's, such as http://127.0.0.1:8080")
         if not (key.isascii() and key.isidentifier()):
             raise ValueError("pass a gateway key as key, or set GATEWAY_KEY")
-        self._timeout = timeout
-        self._base = self._url.path.rstrip("/").removesuffix("/v1")
-        self._headers = {"x-gateway-key": key, "content-type": "application/json"}
+        self._base = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1')}"
+        headers = {"x-gateway-key": key, "content-type": "application/json"}
         if thread:
-            self._headers["x-gateway-thread"] = quote(thread, safe=":/@")
+            headers["x-gateway-thread"] = quote(thread, safe=":/@")
         if context:
-            self._headers["x-gateway-context"] = json.dumps(dict(context))
+            headers["x-gateway-context"] = json.dumps(dict(context))
+        # Without trust_env, a proxy variable meant for the internet does not get the key.
+        self._options: dict[str, Any] = {"headers": headers, "timeout": timeout, "trust_env": False, "verify": _tls()}
 
 
 class Tools(_Settings):
@@ -91,16 +91,13 @@ class Tools(_Settings):
 
     def _send(self, method: str, path: str, body: bytes | None = None) -> bytes:
         """Empty if the request may have left and no whole answer came."""
-        with closing(_CONNECTIONS[self._url.scheme](self._url.netloc, timeout=self._timeout)) as connection:
-            try:
-                connection.connect()
-            except OSError:
-                raise _unreachable() from None
-            try:
-                connection.request(method, self._base + path, body, self._headers)
-                return connection.getresponse().read()
-            except (OSError, http.client.HTTPException):
-                return b""
+        try:
+            with httpx.Client(**self._options) as client:
+                return client.request(method, self._base + path, content=body).content
+        except _NEVER_SENT:
+            raise _unreachable() from None
+        except httpx.HTTPError:
+            return b""
 
 
 class AsyncTools(_Settings):
@@ -116,19 +113,12 @@ class AsyncTools(_Settings):
             return _failed(call, error)
 
     async def _send(self, method: str, path: str, body: bytes | None = None) -> bytes:
-        import aiohttp  # here, since it takes longer to import than all the rest
-        from yarl import URL
-
-        url = URL(f"{self._url.scheme}://{self._url.netloc}{self._base}{path}", encoded=True)
-        timeout = aiohttp.ClientTimeout(connect=self._timeout, sock_read=self._timeout)
         try:
-            async with aiohttp.request(
-                method, url, data=body, headers=self._headers, timeout=timeout, allow_redirects=False
-            ) as response:
-                return await response.read()
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+            async with httpx.AsyncClient(**self._options) as client:
+                return (await client.request(method, self._base + path, content=body)).content
+        except _NEVER_SENT:
             raise _unreachable() from None
-        except (aiohttp.ClientError, OSError):
+        except httpx.HTTPError:
             return b""
 
 
@@ -177,7 +167,8 @@ def _path_and_body(call: Any) -> tuple[str, bytes]:
         text = arguments if isinstance(arguments, str) else json.dumps(arguments)
     except (TypeError, ValueError, RecursionError):
         raise failure(Code.INVALID_ARGUMENTS, "The arguments cannot be written as JSON.") from None
-    return f"/tools/{quote(name[:200], safe='', errors='replace')}", text.encode(errors="backslashreplace")
+    segment = quote(name[:200], safe="", errors="replace").replace(".", "%2E")  # or httpx would resolve ".."
+    return f"/tools/{segment}", text.encode(errors="backslashreplace")
 
 
 def _definitions(answer: bytes) -> list[dict[str, Any]]:
@@ -198,6 +189,12 @@ def _failed(call: Any, error: AgentError) -> ToolResult:
     fields = document(error, "", 0)
     del fields["request_id"]  # the gateway gave none
     return ToolResult(call, json.dumps(fields), fields)
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    """The system's certificates, which httpx would pass over for its own, and load again for each client."""
+    return ssl.create_default_context()
 
 
 def _unreachable() -> AgentError:

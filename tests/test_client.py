@@ -143,7 +143,7 @@ def test_any_other_exception_is_wrapped():
 
 
 def test_the_client_imports_nothing_heavy():
-    heavy = {"aiohttp", "pydantic", "starlette", "httpx", "openai", "gateway.config"}
+    heavy = {"aiohttp", "pydantic", "starlette", "openai", "gateway.config"}
     code = f"import sys, gateway.client; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
 

@@ -368,3 +368,18 @@ def test_a_tunnel_is_used_again_and_the_proxys_password_stays_out_of_it(serve, n
     assert [gateway.request("GET", "/fetch/api.test/x?q=1").status_code for _ in range(2)] == [200, 200]
     seen = [(request.target, request.headers.get("proxy-authorization")) for request in proxy.requests]
     assert seen == [("api.test:443", PROXY_LOGIN), ("/x?q=1", None), ("/x?q=1", None)]
+
+
+@pytest.mark.parametrize("given_in", ["the config", "NO_PROXY"])
+@pytest.mark.parametrize(
+    ("entry", "is_direct"), [("127.0.0.0/8", True), ("127.0.0.1", True), ("10.0.0.0/8", False), ("::1/128", False)]
+)
+def test_no_proxy_takes_address_ranges(serve, upstream, api, new_upstream, given_in, entry, is_direct):
+    proxy = new_upstream()
+    proxy.default = Reply({"choices": [{}]})
+    network = {"proxy": proxy.url, **({"no_proxy": [entry]} if given_in == "the config" else {})}
+    environment = {"NO_PROXY": f"example.com, {entry}"} if given_in == "NO_PROXY" else {}
+    egress = {"allow": [api.url], "private_networks": ["127.0.0.1"]}
+    gateway = serve(network=network, egress=egress, environment=environment)
+    assert [gateway.call().status_code, gateway.request("GET", f"/fetch/{api.authority}/").status_code] == [200, 200]
+    assert [len(server.requests) for server in (upstream, api, proxy)] == ([1, 1, 0] if is_direct else [0, 0, 2])

@@ -274,3 +274,28 @@ def test_a_download_that_fails_before_its_first_byte_is_retried(serve_api, api):
 def test_an_upstreams_rate_limit_header_is_not_doubled(serve_api, api):
     api.script(Reply({}, headers={"x-ratelimit-remaining-requests": "499"}))
     assert serve_api().fetch("GET").headers.get_list("x-ratelimit-remaining-requests") == ["499"]
+
+
+def test_headers_that_connection_names_stop_at_the_gateway_both_ways(serve_api, api):
+    api.script(Reply({}, headers={"connection": "x-theirs", "x-theirs": "1", "x-pool-connection": "2"}))
+    response = serve_api().fetch("GET", headers={"connection": "X-Hop", "x-hop": "1", "x-db-connection": "main"})
+    assert (api.requests[0].headers.get("x-hop"), api.requests[0].headers["x-db-connection"]) == (None, "main")
+    assert (response.headers.get("x-theirs"), response.headers["x-pool-connection"]) == (None, "2")
+
+
+@pytest.mark.parametrize("dropped_by", ["connection", "a gateway key in it", "being empty"])
+def test_a_post_whose_idempotency_key_does_not_go_upstream_is_sent_once(serve_api, api, dropped_by):
+    gateway, api.default = serve_api({"idempotency_keys": True}), Reply(status=500)
+    headers = {
+        "connection": {"idempotency-key": "k", "connection": "idempotency-key"},
+        "a gateway key in it": {"idempotency-key": f"{gateway.key}-1"},
+        "being empty": {"idempotency-key": ""},
+    }[dropped_by]
+    assert gateway.fetch("POST", headers=headers).json()["error_code"] == "OUTCOME_UNKNOWN"
+    assert [request.headers.get("idempotency-key", "") for request in api.requests] == [""]
+
+
+def test_cookies_are_not_kept_for_the_next_caller(serve_api, api):
+    gateway, api.default = serve_api(), Reply({}, headers={"set-cookie": "session=1"})
+    assert [gateway.fetch("GET").headers.get("set-cookie") for _ in range(2)] == [None, None]
+    assert "cookie" not in api.requests[1].headers

@@ -158,11 +158,7 @@ def test_an_alias_moves_to_its_next_target_without_waiting_even_with_retries_off
     gateway = serve_pair(retries={"max": 0})
     upstream.script(refusal)
     response = gateway.call(model="smart")
-    assert (response.headers["x-gateway-provider"], response.status_code, gateway.clock.slept) == (
-        "spare",
-        200,
-        [],
-    )
+    assert (response.headers["x-gateway-provider"], response.status_code, gateway.clock.slept) == ("spare", 200, [])
     assert gateway.audited(response)["resource"] == "model:spare/m"
 
 
@@ -276,3 +272,32 @@ def test_a_stored_response_stays_with_its_organisation_target_and_key(serve, ups
     unknown = gateway.call("responses", "smart", previous_response_id="resp_2")
     assert {answer.json()["error"]["code"] for answer in (theirs, unknown)} == {"previous_response_not_found"}
     assert (len(upstream.requests), keys_used(spare)) == (1, [PROVIDER_KEY, SPARE_KEY, SPARE_KEY])
+
+
+@pytest.mark.parametrize("end", ["reset", "cut"])
+def test_idle_connections_that_died_cost_no_call_and_no_retry(serve, upstream, end):
+    gateway, go_on, dead = serve(retries={"max": 0}), threading.Event(), set()
+
+    def answer(request):
+        if not go_on.is_set():
+            dead.add(request.connection)
+            return Reply(replies.plain("openai"), after=go_on)
+        return Reply(status=None, end=end) if request.connection in dead else answer_as_a_model(request)
+
+    upstream.default = answer
+    with ThreadPoolExecutor(20) as pool:
+        calls = [pool.submit(gateway.call) for _ in range(20)]
+        eventually(lambda: len(dead) == 20)
+        go_on.set()
+    answers = [call.result() for call in calls] + [gateway.call() for _ in range(7)]
+    assert [answer.status_code for answer in answers] == [200] * 27
+    assert [answer.headers["x-gateway-attempts"] for answer in answers[20:]] == ["2", *"111111"]
+    assert (gateway.clock.slept, gateway.metric("breaker_open"), gateway.credits()["spent"]) == ([], 0, 27 * COST)
+
+
+def test_an_upstream_that_resets_new_connections_too_is_failing(serve, upstream):
+    gateway = serve(retries={"max": 0})
+    gateway.call()
+    upstream.default = Reply(status=None, end="reset")
+    response = gateway.call()
+    assert (response.json()["error_code"], response.headers["x-gateway-attempts"]) == ("UPSTREAM_UNAVAILABLE", "2")

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gateway.upstream.wire import Wire
+from gateway.upstream.pool import Lease
 from tests.support.gateways import eventually
 from tests.support.raw import raw_exchange
 
@@ -83,14 +83,19 @@ def test_one_connection_serves_call_after_call(scene):
         assert (call.result().status_code, call.result().content) == (200, body)
 
 
-@pytest.mark.parametrize("when", ["with the first", "later"])
+@pytest.mark.parametrize("when", ["with the first", "with its end", "later", "half, later"])
 def test_a_reply_that_nobody_asked_for_reaches_no_caller(scene, when):
     scene, stray = scene(), ok(b"meant for someone else")
     first, peer = scene.fetch(), scene.asked()
-    peer.send(ok(b"first") + stray * (when == "with the first"))
+    if when == "with its end":
+        peer.send(ok(b"first")[:-2])
+        scene.gateway.credits()
+        peer.send(b"st" + stray)
+    else:
+        peer.send(ok(b"first") + stray * (when == "with the first"))
     assert first.result().content == b"first"
-    if when == "later":
-        peer.send(stray)
+    if when.endswith("later"):
+        peer.send(stray if when == "later" else stray[:20])
         scene.gateway.credits()  # by its answer, the gateway has read what was sent before
     second = scene.fetch()
     assert peer.rest() == b""
@@ -139,12 +144,17 @@ def test_a_reply_without_a_length_ends_with_its_connection(scene):
         (b"", "TIMEOUT"),
         (b"HTTP/1.1 200 OK\r\ncontent-le", "TIMEOUT"),
         (ok(b"half of it")[:-4], "TIMEOUT"),
+        (b"HTTP/1.1 103 Early Hints\r\n\r\n", "TIMEOUT"),
+        (b"HTTP/1.0 400 Bad\r\n\r\nno length", "TIMEOUT"),
         (b"HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: x\r\n\r\n", "UPSTREAM_UNAVAILABLE"),
         (b"HTTP/1.1 999 What\r\ncontent-length: 0\r\n\r\n", "UPSTREAM_UNAVAILABLE"),
         (b"SSH-2.0-OpenSSH\r\n", "UPSTREAM_UNAVAILABLE"),
         (ok(b"", b"x-long: " + b"x" * 70_000), "UPSTREAM_UNAVAILABLE"),
     ],
-    ids=["nothing", "half a head", "half a body", "an upgrade", "no such status", "not HTTP", "a huge header"],
+    ids=[
+        *("nothing", "half a head", "half a body", "an interim reply", "a body with no length"),
+        *("an upgrade", "no such status", "not HTTP", "a huge header"),
+    ],
 )
 def test_a_reply_that_stalls_or_is_not_one_is_an_error_and_closes_the_connection(scene, sent, code):
     scene = scene(idle=0.3)
@@ -179,4 +189,4 @@ def test_an_answer_before_the_end_of_an_upload_is_heard_and_ends_the_connection(
     peer.send(b"HTTP/1.1 413 Too Large\r\ncontent-length: 0\r\n\r\n")
     assert call.result().json()["error_code"] == "REQUEST_TOO_LARGE"
     assert len(peer.rest()) < len(MORE_THAN_SOCKETS_HOLD)
-    eventually(lambda: not no_collector(Wire), 5)
+    eventually(lambda: not no_collector(Lease), 5)

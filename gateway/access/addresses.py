@@ -1,7 +1,7 @@
 """The address guard's rule: which addresses a call made for an agent may connect to."""
 
 import ipaddress
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 
@@ -46,7 +46,7 @@ def is_public(address: Address) -> bool:
 class AddressRule:
     private_networks: Sequence[Network] = ()
     # The gateway's own listeners. One bound to every interface is listed with the unspecified address.
-    listeners: Sequence[tuple[Address, int]] = ()
+    listeners: Collection[tuple[Address, int]] = ()
 
     def permits(self, address: Address, port: int, *, is_local: bool = False) -> bool:
         """`is_local` says that the address belongs to this machine."""

@@ -10,7 +10,6 @@ from typing import Any
 
 from aiohttp.abc import AbstractResolver
 
-from gateway.access.addresses import AddressRule
 from gateway.app.listeners import Listener, address_of, bind, url_of
 from gateway.app.reloading import Reloader
 from gateway.common.clock import Clock
@@ -28,7 +27,8 @@ from gateway.store.serving import Store
 from gateway.telemetry.lines import LineWriter
 from gateway.telemetry.logs import LogHandler
 from gateway.telemetry.tracing import open_tracer
-from gateway.upstream.transport import Settings, Transport
+from gateway.upstream.network import Settings
+from gateway.upstream.transports import Transports
 
 log = logging.getLogger("gateway")
 
@@ -49,7 +49,7 @@ class Gateway:
         self.url, self.ops_url = map(url_of, sockets)
         self.reloader = Reloader(services, environment, self._adopt)
         self.log_handler: LogHandler | None = None
-        self._sockets = sockets
+        self._listeners = list(map(address_of, sockets))
         self._environment = environment
         self._resolver = resolver
         self._app = AgentsApp(services)
@@ -98,11 +98,11 @@ class Gateway:
     def _adopt(self, rules: Rulebook) -> None:
         """All that can fail comes first, and nothing here waits: no call sees half of a config."""
         services = self.services
-        settings = _network_settings(rules.loaded, self._environment, self._sockets)
+        settings = Settings.of(rules.loaded, self._environment)
         _direct_audit(services.audit, rules.loaded)
-        if settings != services.transport.settings:
-            self._start(_retire(services.transport, services.rules.config.timeouts.total))
-            services.transport = Transport(settings, self._resolver)
+        if settings != services.transports.settings:
+            self._start(_retire(services.transports, services.rules.config.timeouts.total))
+            services.transports = Transports(settings, self._listeners, self._resolver)
         services.rules = rules
         if self.log_handler:
             self.log_handler.redactor = rules.redactor
@@ -144,16 +144,10 @@ async def opened(
         audit = LineWriter(1)
         cleanup.callback(audit.close)
         _direct_audit(audit, loaded)
-        transport = Transport(_network_settings(loaded, environment, sockets), resolver)
+        transport = Transports(Settings.of(loaded, environment), list(map(address_of, sockets)), resolver)
         services = Services(Rulebook(loaded), transport, store, limiter, audit, clock, tracer)
-        cleanup.push_async_callback(lambda: services.transport.close())
+        cleanup.push_async_callback(lambda: services.transports.close())
         yield Gateway(services, sockets, environment, resolver)
-
-
-def _network_settings(loaded: Loaded, environment: Mapping[str, str], sockets: tuple[socket, socket]) -> Settings:
-    # By the time of a reload during shutdown, the agents' socket is closed.
-    listeners = [address_of(sock) for sock in sockets if sock.fileno() != -1]
-    return Settings.of(loaded, environment, AddressRule(loaded.config.egress.private_networks, listeners))
 
 
 def _direct_audit(audit: LineWriter, loaded: Loaded) -> None:
@@ -163,7 +157,7 @@ def _direct_audit(audit: LineWriter, loaded: Loaded) -> None:
         raise ConfigError(f"audit: cannot write to {loaded.audit_path}: {error.strerror}") from None
 
 
-async def _retire(transport: Transport, longest_call: float) -> None:
+async def _retire(transport: Transports, longest_call: float) -> None:
     try:
         await asyncio.sleep(longest_call)
     finally:

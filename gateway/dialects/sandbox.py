@@ -6,15 +6,21 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
+import httpx
 import msgspec
 
+from gateway.common.clock import Clock
+from gateway.dialects import ANTHROPIC, GEMINI, OPENAI, RESPONSES
 from gateway.dialects.base import Dialect, Json, ModelRequest, as_objects, as_text, sse
 from gateway.errors import Code
 from gateway.errors.catalogue import CATALOGUE
 from gateway.errors.error import failure
+from gateway.formats.json_body import Fields
 
-MODELS = ("echo", *Code)
+_PATH = re.compile(r"/models/([^/]+):(\w+)$|/(chat/completions|completions|embeddings|responses.*|messages.*)$")
+_DIALECTS = {"responses": RESPONSES, "messages": ANTHROPIC}
 _LONGEST_ECHO = 16_000
 _MOST_EMBEDDINGS = 2048
 
@@ -35,9 +41,24 @@ class Echo(NamedTuple):
         return len(self.words)
 
 
-def answer(dialect: Dialect, request: ModelRequest, model: str, request_id: str, now: float) -> bytes:
+class SandboxTransport(httpx.AsyncBaseTransport):
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        path = _PATH.search(request.url.raw_path.decode().partition("?")[0])
+        assert path is not None
+        dialect = GEMINI if path[1] else _DIALECTS.get(path[3].partition("/")[0], OPENAI)
+        fields, size = Fields(await request.aread()), request.extensions["request_bytes"]
+        asked = dialect.read(path[2] or path[3], fields, size, path[1] and unquote(path[1]))
+        body = _answer(dialect, asked, request.extensions["request_id"], self._clock.time())
+        kind = "text/event-stream" if asked.stream else "application/json"
+        return httpx.Response(200, headers={"content-type": kind}, stream=httpx.ByteStream(body))
+
+
+def _answer(dialect: Dialect, request: ModelRequest, request_id: str, now: float) -> bytes:
     """A reply's body, plain or streamed as the request asks. Raises the error that the model names."""
-    name = model.upper().replace("-", "_")
+    name = request.model.upper().replace("-", "_")
     is_cut = request.stream and name == Code.STREAM_INTERRUPTED
     if name in CATALOGUE and not is_cut:
         raise failure(Code(name), retry_after=1 if CATALOGUE[Code(name)].status == 429 else None)

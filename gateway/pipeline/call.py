@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any, Generic, TypeVar
 
+import httpx
 import msgspec
 
 from gateway.access import PermissionDenied
@@ -10,14 +11,13 @@ from gateway.access.keys import Key
 from gateway.billing.holds import Hold, Quote
 from gateway.common.ids import request_id
 from gateway.errors import AgentError
+from gateway.formats.http import Headers
 from gateway.limits.buckets import Scope
 from gateway.pipeline.exchange import Exchange, HangUp
 from gateway.pipeline.services import Services
 from gateway.store.records import Binding, Record
-from gateway.upstream.headers import Headers
-from gateway.upstream.messages import Incoming, Outbound
 from gateway.upstream.plan import Attempt, Target
-from gateway.upstream.wire import Wire
+from gateway.upstream.responses import UpstreamResponse, open_response
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ class Call:
         self.error: AgentError | None = None
         self.hung_up = False
         self.stops_on_hang_up = False
-        self.wire: Wire | None = None  # to the upstream, during an attempt
+        self._response: UpstreamResponse | None = None
 
     @property
     def elapsed(self) -> float:
@@ -75,16 +75,15 @@ class Call:
         self.record.cost = cost
         self.record.debit = cost if self.rules.config.billing.mode == "prepaid" else 0
 
-    async def send(self, request: Outbound) -> Incoming:
-        """The pipeline closes the reply when the attempt or the call ends."""
-        wire = self.wire = await self.services.transport.send(request)
-        await wire.read_head()
-        return wire
+    async def send(self, transport: httpx.AsyncBaseTransport, request: httpx.Request) -> UpstreamResponse:
+        """The pipeline closes the response when the attempt or the call ends."""
+        self._response = await open_response(transport, request)
+        return self._response
 
-    def close_upstream(self) -> None:
-        if self.wire:
-            self.wire.close()
-            self.wire = None
+    async def close_upstream(self) -> None:
+        response, self._response = self._response, None
+        if response:
+            await response.close()
 
     def check_caller(self) -> None:
         if self.exchange.connection.is_closed:

@@ -22,8 +22,6 @@ class Deadline:
         """Called now and then, which is cheaper than a timer for each call."""
         if now - self._call.started >= self._call.rules.config.timeouts.total:
             self.interrupt(failure(Code.TIMEOUT, "The call ran past the gateway's deadline."))
-        elif self._call.wire:
-            self._call.wire.check_progress()
 
     def interrupt(self, reason: Exception) -> None:
         if isinstance(reason, HangUp) and not self._call.stops_on_hang_up:

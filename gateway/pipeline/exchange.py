@@ -10,8 +10,8 @@ from starlette.types import Receive, Scope, Send
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
 from gateway.formats.compression import GZIP_OR_ZLIB, READABLE
+from gateway.formats.http import Headers
 from gateway.formats.json_body import invalid
-from gateway.upstream.headers import Headers
 
 
 class HangUp(Exception):

@@ -10,13 +10,14 @@ from urllib.parse import unquote
 from gateway.access.keys import key_in, mentions_key
 from gateway.config.schema import Host
 from gateway.errors import AgentError
+from gateway.formats.http import Headers
 from gateway.formats.json_body import invalid
 from gateway.pipeline.call import Call, Reply
 from gateway.pipeline.http import LONGEST_ERROR, HttpCall
 from gateway.rules.destinations import Destination, Fetch, authorise_fetch, read_fetch
 from gateway.upstream import headers, links
-from gateway.upstream.messages import Incoming
 from gateway.upstream.plan import Target
+from gateway.upstream.responses import UpstreamResponse
 
 _LARGEST_KEPT_BODY = 2**20  # a larger upload is streamed, and so can be sent only once
 # Some APIs report a failure inside a 200, always briefly and at once. So much is looked at, for so long.
@@ -59,7 +60,8 @@ class FetchCall(HttpCall):
         call.note_passed(would_deny)
         if loop:
             await loop.check()
-        is_safe = destination.is_safe_to_resend(method, bool(given.get(b"idempotency-key")))
+        sent = dict(headers.outbound(call.exchange.raw_headers, headers.NEVER_SENT, call.key.org))
+        is_safe = destination.is_safe_to_resend(method, bool(sent.get(b"idempotency-key")))
         return self.target(destination, is_safe=is_safe, can_repeat=self._upload is None)
 
     async def exchange(self, destination: Destination) -> Reply:
@@ -67,7 +69,7 @@ class FetchCall(HttpCall):
         url = f"{destination.origin}{self._fetch.path.sent}{'?' * bool(request.query)}{request.query}"
         sent = headers.outbound(request.raw_headers, headers.NEVER_SENT, self.call.key.org)
         if self._upload and request.declared_length:
-            sent.append(("content-length", str(request.declared_length)))
+            sent.append((b"content-length", b"%d" % request.declared_length))
         self._native_error = None
         try:
             incoming = await self.send(request.method, url, sent, self._upload or self._body)
@@ -123,7 +125,7 @@ class FetchCall(HttpCall):
             self._upload_error = error
             raise
 
-    async def _start_of(self, incoming: Incoming, wanted: int | None) -> tuple[bytes, bool]:
+    async def _start_of(self, incoming: UpstreamResponse, wanted: int | None) -> tuple[bytes, bool]:
         """As much of the body as must be seen before any is sent, and whether that is all of it."""
         if incoming.status >= 400:
             wanted = LONGEST_ERROR
@@ -146,7 +148,7 @@ class FetchCall(HttpCall):
                         start += chunk
         return start, False
 
-    async def _download(self, incoming: Incoming, start: bytes, reply: Reply) -> AsyncGenerator[bytes, None]:
+    async def _download(self, incoming: UpstreamResponse, start: bytes, reply: Reply) -> AsyncGenerator[bytes, None]:
         left = incoming.length
         async with aclosing(self.masked_chunks(incoming, start)) as chunks:
             async for chunk in chunks:
@@ -156,7 +158,7 @@ class FetchCall(HttpCall):
                 else:
                     yield chunk
 
-    def _returned_headers(self, incoming: Incoming, url: str) -> headers.Headers:
+    def _returned_headers(self, incoming: UpstreamResponse, url: str) -> Headers:
         kept = []
         for name, value in headers.returned(incoming.raw_headers, self.call.rules.traffic_redactor):
             if name in links.HEADERS:

@@ -1,6 +1,6 @@
 """What fetch, tool and MCP calls share: credentials, a price a call, what may be sent twice, the loop guard."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import contextmanager
 
 from gateway.access.allowlist import entry_of
@@ -10,12 +10,13 @@ from gateway.billing.money import to_nano
 from gateway.billing.rates import FINE
 from gateway.errors import AgentError, Category, Code, classify
 from gateway.errors.error import changed, failure, in_own_words
+from gateway.formats.http import Headers, new_request
 from gateway.limits.loops import LoopGuard
 from gateway.pipeline.call import Call, Kind, Reply
 from gateway.rules.destinations import Destination
-from gateway.upstream.messages import Incoming, Outbound
+from gateway.upstream.failures import NeverSent
 from gateway.upstream.plan import Attempt, Target
-from gateway.upstream.transport import NeverSent
+from gateway.upstream.responses import UpstreamResponse
 
 LONGEST_ERROR = 2**20
 
@@ -88,16 +89,16 @@ class HttpCall(Kind[Destination]):
         return self._outcome_unknown(error) if self._may_have_acted and error.category is Category.TRANSIENT else error
 
     async def send(
-        self, method: str, url: str, headers: Sequence[tuple[str, str]], body: bytes | AsyncIterator[bytes] | None
-    ) -> Incoming:
+        self, method: str, url: str, headers: Headers, body: bytes | AsyncIterator[bytes]
+    ) -> UpstreamResponse:
         """Adds the credentials. Asks for no compression, since every reply is searched for secrets."""
         assert self.destination is not None
-        own = {"accept-encoding": "identity", **self.destination.headers}
-        sent = [*(header for header in headers if header[0].replace("_", "-") not in own), *own.items()]
+        own = {b"accept-encoding": b"identity", **self.destination.headers}
+        sent = [*(header for header in headers if header[0].replace(b"_", b"-") not in own), *own.items()]
         self._may_have_acted = not self._is_safe
-        return await self.call.send(Outbound(method, url, sent, body))
+        return await self.call.send(self.call.services.transports.guarded, new_request(method, url, sent, body))
 
-    def failure_in(self, incoming: Incoming, body: bytes) -> AgentError | None:
+    def failure_in(self, incoming: UpstreamResponse, body: bytes) -> AgentError | None:
         """`body` is already masked. Wording about the operator's account is kept for the audit alone."""
         assert self.destination is not None
         error = classify(incoming.status, incoming.headers, body, now=self.call.services.clock.time())
@@ -110,7 +111,7 @@ class HttpCall(Kind[Destination]):
             return changed(error, _hint=hint)
         return error
 
-    async def whole_body(self, incoming: Incoming) -> bytes:
+    async def whole_body(self, incoming: UpstreamResponse) -> bytes:
         """Masked. For a call whose caller cannot follow a redirect, or take the reply in parts."""
         status, limit = incoming.status, self.call.rules.config.limits.reply_bytes
         if 300 <= status < 400:
@@ -126,7 +127,7 @@ class HttpCall(Kind[Destination]):
     def masked(self, data: bytes) -> bytes:
         return self.call.rules.traffic_redactor.mask(data)
 
-    async def masked_chunks(self, incoming: Incoming, start: bytes = b"") -> AsyncGenerator[bytes, None]:
+    async def masked_chunks(self, incoming: UpstreamResponse, start: bytes = b"") -> AsyncGenerator[bytes, None]:
         """The rest of the body, after `start`. A secret is masked wherever the chunks cut it."""
         redactor = self.call.rules.traffic_redactor
         waiting, chunk = b"", start or await incoming.next_chunk()

@@ -16,6 +16,7 @@ from gateway.dialects.base import parse_reply, sse
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
 from gateway.errors.values import as_object
+from gateway.formats.http import Headers
 from gateway.formats.json_body import invalid
 from gateway.formats.sse import Splitter, parse_event
 from gateway.pipeline.call import Call, Reply
@@ -27,8 +28,8 @@ from gateway.store.records import Binding
 from gateway.tools.arguments import Json, read_arguments
 from gateway.tools.mcp_access import changes_nothing, filtered, grant_needed
 from gateway.upstream import headers
-from gateway.upstream.messages import Incoming
 from gateway.upstream.plan import Target
+from gateway.upstream.responses import UpstreamResponse
 
 _SESSION = b"mcp-session-id"
 # Each is sent once, with the value that was checked, however many times the caller gave it.
@@ -68,7 +69,7 @@ class ProxiedMcp(SpeaksMcp):
             await loop.check()
         call.stops_on_hang_up = True  # closing the connection is how a client cancels
         destination = destination_of(self._item, rules.mcp_urls[self._server].origin, rules.config.mcp[self._server])
-        has_key = bool(call.exchange.headers.get(b"idempotency-key"))
+        has_key = bool(dict(self._headers()).get(b"idempotency-key"))
         is_safe = message is None or changes_nothing(message) or destination.is_safe_to_resend("POST", has_key)
         return self.target(destination, is_safe=is_safe)
 
@@ -77,7 +78,7 @@ class ProxiedMcp(SpeaksMcp):
         self._is_in_flight = True
         try:
             incoming = await self.send(
-                call.exchange.method, url, self._headers(), self.message.body if self.message else None
+                call.exchange.method, url, self._headers(), self.message.body if self.message else b""
             )
             reply = Reply(incoming.status, headers.returned(incoming.raw_headers, call.rules.traffic_redactor))
             if incoming.status == 200 and incoming.headers.get("content-type", "").lower().startswith(
@@ -125,15 +126,15 @@ class ProxiedMcp(SpeaksMcp):
         """A session's id is a credential, so the store keeps a digest."""
         return f"{self._item}:{hashlib.sha256(session).hexdigest()}"
 
-    def _headers(self) -> list[tuple[str, str]]:
+    def _headers(self) -> Headers:
         given, org = self.call.exchange, self.call.key.org
         # Without a session, nothing says whose stream an event id would resume.
         dropped = _NOT_SENT if self._session else _NOT_SENT | {b"last-event-id"}
         checked = [(name, given.headers[name]) for name in _CHECKED if name in given.headers]
         sent = headers.outbound(given.raw_headers, dropped, org) + headers.outbound(checked, frozenset(), org)
-        return [*sent, ("content-type", "application/json")] if self.message else sent
+        return [*sent, (b"content-type", b"application/json")] if self.message else sent
 
-    async def _read_whole(self, incoming: Incoming, reply: Reply) -> None:
+    async def _read_whole(self, incoming: UpstreamResponse, reply: Reply) -> None:
         reply.body, status = await self.whole_body(incoming), incoming.status
         said = as_object(parse_reply(reply.body))
         is_protocol = "jsonrpc" in said or not self.answers_as_tool or (status == 404 and self._session)
@@ -146,7 +147,7 @@ class ProxiedMcp(SpeaksMcp):
         reply.body = self._filtered(said) or reply.body
         self._judge(said, reply)
 
-    async def _events(self, incoming: Incoming, reply: Reply) -> AsyncGenerator[bytes, None]:
+    async def _events(self, incoming: UpstreamResponse, reply: Reply) -> AsyncGenerator[bytes, None]:
         """Whole events, as they come. The response waits for the charge, and for its session to be stored."""
         splitter, limit, can_resume = Splitter(), self.call.rules.config.limits.reply_bytes, False
         while chunk := await self._next_chunk(incoming):
@@ -166,7 +167,7 @@ class ProxiedMcp(SpeaksMcp):
         if self.request_id is not None and not (can_resume and (self._session or self.call.binding)):
             raise failure(Code.STREAM_INTERRUPTED)
 
-    async def _next_chunk(self, incoming: Incoming) -> bytes:
+    async def _next_chunk(self, incoming: UpstreamResponse) -> bytes:
         if self.message and self.message.method != "subscriptions/listen":
             return await incoming.next_chunk()
         while not self.call.services.is_draining:  # a stream that only listens never ends, and would hold up a shutdown

@@ -9,15 +9,16 @@ from msgspec.structs import replace
 
 from gateway.access.keys import mentions_key
 from gateway.billing.rates import Usage
-from gateway.dialects import sandbox
 from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest, as_objects, parse_reply
+from gateway.dialects.sandbox import SandboxTransport
 from gateway.dialects.stream import Scanner
 from gateway.errors import AgentError, Code, classify
 from gateway.errors.error import drop_tracebacks, failure, in_own_words
+from gateway.formats.http import Headers, new_request
 from gateway.pipeline.call import Call, Reply
 from gateway.rules.models import Keys, Route
 from gateway.upstream import headers
-from gateway.upstream.messages import Incoming, Outbound
+from gateway.upstream.responses import UpstreamResponse
 
 _OPENING_HOLD = 2.0
 _TRAILER_WAIT = 0.25  # for the end of a complete stream, which lets its connection be used again
@@ -65,7 +66,7 @@ class ModelAttempt:
         reply.headers += self.own_headers()
         return reply
 
-    def own_headers(self) -> headers.Headers:
+    def own_headers(self) -> Headers:
         provider, limit = (b"x-gateway-provider", self.route.provider.name.encode()), self._edits.output_limit
         return [provider, (b"x-gateway-output-limit", b"%d" % limit)] if limit else [provider]
 
@@ -88,12 +89,8 @@ class ModelAttempt:
         output = max(usage.output, min(-(-meter.output_chars // _CHARS_A_TOKEN), most_output))
         return replace(usage, output=output, reported_cost=None, estimated=True)
 
-    async def _send(self) -> Incoming:
+    async def _send(self) -> UpstreamResponse:
         call, request, dialect, provider = self._call, self._request, self._dialect, self.route.provider
-        if provider.is_sandbox:
-            kind = b"text/event-stream" if request.stream else b"application/json"
-            body = sandbox.answer(dialect, request, self.route.model, call.id, call.record.time)
-            return Incoming(200, [(b"content-type", kind)], body)
         own = {"content-type": "application/json", "accept-encoding": "identity" if request.stream else "gzip"}
         if self.credential:
             name = provider.preset.key_header or dialect.key_header
@@ -103,11 +100,14 @@ class ModelAttempt:
         url = (
             provider.urls[dialect.name] + dialect.path(request, self.route.model) + _query(call.exchange.query, request)
         )
-        sent = [*(header for header in passed if header[0] not in own), *own.items()]
+        sent = [header for header in passed if header[0].decode() not in own]
+        sent += [(name.encode(), value.encode()) for name, value in own.items()]
         body = request.fields.edited(dialect.changes(request, self._edits))
-        return await call.send(Outbound("POST", url, sent, body, guarded=False))
+        transport = SandboxTransport(call.services.clock) if provider.is_sandbox else call.services.transports.providers
+        about = {"request_id": call.id, "request_bytes": request.demand.input_bytes}
+        return await call.send(transport, new_request("POST", url, sent, body, about))
 
-    async def _read_plain(self, incoming: Incoming, first: bytes) -> Reply:
+    async def _read_plain(self, incoming: UpstreamResponse, first: bytes) -> Reply:
         limit = self._call.rules.config.limits.reply_bytes
         body = await incoming.read(limit, first)
         if len(body) > limit:
@@ -130,7 +130,7 @@ class ModelAttempt:
         self.has_output = True
         return Reply(incoming.status, body=self.keys.redactor.mask(body))
 
-    async def _open_stream(self, incoming: Incoming, first: bytes) -> Reply:
+    async def _open_stream(self, incoming: UpstreamResponse, first: bytes) -> Reply:
         """Holds the opening events back until content comes, so that an early failure can be retried unseen."""
         most_bytes = self._call.rules.config.limits.reply_bytes
         scanner = Scanner(self._dialect, self.meter, keep_usage=self._request.wants_usage, most_bytes=most_bytes)
@@ -147,7 +147,7 @@ class ModelAttempt:
         reply.stream = self._events(scanner, incoming, reply)
         return reply
 
-    async def _events(self, scanner: Scanner, incoming: Incoming, reply: Reply) -> AsyncGenerator[bytes, None]:
+    async def _events(self, scanner: Scanner, incoming: UpstreamResponse, reply: Reply) -> AsyncGenerator[bytes, None]:
         call, mask = self._call, self.keys.redactor.mask
         while True:
             if scanner.has_content and not self.has_output:
@@ -166,7 +166,7 @@ class ModelAttempt:
                     scanner.feed(chunk)
         reply.body = mask(bytes(scanner.tail))
 
-    def _classified(self, incoming: Incoming, body: bytes) -> AgentError | None:
+    def _classified(self, incoming: UpstreamResponse, body: bytes) -> AgentError | None:
         now = self._call.services.clock.time()
         return classify(incoming.status, incoming.headers, self.keys.redactor.mask(body), now=now, model_call=True)
 
@@ -189,7 +189,7 @@ def _query(query: str, request: ModelRequest) -> str:
     return kept and f"?{kept}"
 
 
-def _is_events(incoming: Incoming, first: bytes) -> bool:
+def _is_events(incoming: UpstreamResponse, first: bytes) -> bool:
     """Content types lie, and some servers answer a request for a stream with a plain reply or a page."""
     start = first.lstrip()[:1]
     if start == b"{":
@@ -204,7 +204,7 @@ def _scan(scanner: Scanner, chunk: bytes) -> None:
         scanner.end()
 
 
-async def _advance(scanner: Scanner, incoming: Incoming) -> None:
+async def _advance(scanner: Scanner, incoming: UpstreamResponse) -> None:
     try:
         _scan(scanner, await incoming.next_chunk())
     except AgentError as error:

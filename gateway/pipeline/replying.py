@@ -8,11 +8,11 @@ from gateway.billing.money import usd
 from gateway.errors import AgentError, Code
 from gateway.errors.document import document, error_headers
 from gateway.errors.error import changed, drop_tracebacks, failure
+from gateway.formats.http import Headers
 from gateway.pipeline.call import Call, Kind, Reply
 from gateway.pipeline.exchange import HangUp
 from gateway.store.database import StoreError
 from gateway.store.ledger import store_is_down
-from gateway.upstream.headers import Headers
 
 log = logging.getLogger("gateway")
 

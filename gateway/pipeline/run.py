@@ -41,7 +41,7 @@ class Pipeline:
                 await relay(call, reply)
         except Exception as error:
             note_failure(call, error)
-        call.close_upstream()
+        await call.close_upstream()
         # Nothing interrupts what follows: hang-ups, timeouts and shutdown all act through the deadline.
         try:
             await kind.conclude()

@@ -52,7 +52,7 @@ async def send_with_retries(
         try:
             reply = await kind.attempt(attempt, hold)
         except AgentError as error:
-            call.close_upstream()
+            await call.close_upstream()
             drop_tracebacks(error)
             call.record.upstream_message = error.withheld or call.record.upstream_message  # even if a retry hides it
             services.metrics.attempt_ended(target.label, error.error_code)

@@ -12,13 +12,13 @@ from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.tracing import Tracer
 from gateway.upstream.health import Health
 from gateway.upstream.pacing import Pacer
-from gateway.upstream.transport import Transport
+from gateway.upstream.transports import Transports
 
 
 @dataclass
 class Services:
     rules: Rulebook  # these two are replaced by a reload
-    transport: Transport
+    transports: Transports
     store: Store
     limiter: Limiter
     audit: LineWriter

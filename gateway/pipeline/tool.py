@@ -23,7 +23,7 @@ from gateway.upstream.plan import Target
 
 # The gateway writes a tool's request, so the caller's other headers have no place in it.
 _PASSED_ON = (b"idempotency-key", b"traceparent", b"tracestate")
-_OWN_HEADERS = (("accept", "application/json, */*;q=0.5"), ("user-agent", "gateway"))
+_OWN_HEADERS = ((b"accept", b"application/json, */*;q=0.5"), (b"user-agent", b"gateway"))
 
 
 class ToolList(Kind[None]):
@@ -78,7 +78,7 @@ class ToolCall(HttpCall):
         given = [header for header in call.exchange.headers.items() if header[0] in _PASSED_ON]
         sent = [*_OWN_HEADERS, *headers.outbound(given, headers.NEVER_SENT, call.key.org)]
         if request.content_type:
-            sent.append(("content-type", request.content_type))
+            sent.append((b"content-type", request.content_type.encode()))
         incoming = await self.send(self._tool.settings.method, request.url, sent, request.body)
         body = await self.whole_body(incoming)
         if failed := self.failure_in(incoming, body):

@@ -13,8 +13,8 @@ from gateway.common.ids import request_id
 from gateway.errors import AgentError, Code
 from gateway.errors.document import document, error_headers
 from gateway.errors.error import failure
+from gateway.formats.http import Headers
 from gateway.pipeline.exchange import HangUp
-from gateway.upstream.headers import Headers
 
 _LONGEST_HEAD = 128 * 1024
 

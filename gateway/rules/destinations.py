@@ -22,7 +22,7 @@ class Destination:
     label: str  # its name in metrics
     item: str  # its name in usage
     settings: Upstream
-    headers: dict[str, str] = field(repr=False)  # the credentials to add
+    headers: dict[bytes, bytes] = field(repr=False)  # the credentials to add
 
     def is_safe_to_resend(self, method: str, has_idempotency_key: bool) -> bool:
         honours = self.settings.idempotency_keys
@@ -48,8 +48,8 @@ def host_resource(origin: Origin, path: Path) -> str:
     return f"host:{origin.authority}{path.checked}"
 
 
-def credentials_of(settings: Upstream) -> dict[str, str]:
-    return {name: value.get_secret_value() for name, value in settings.headers.items()}
+def credentials_of(settings: Upstream) -> dict[bytes, bytes]:
+    return {name.encode(): value.get_secret_value().encode() for name, value in settings.headers.items()}
 
 
 def read_fetch(rules: Rulebook, method: str, authority: str, raw_path: str) -> Fetch:

@@ -2,10 +2,15 @@
 
 import ipaddress
 import socket
+import ssl
 
+import httpx
 from aiohttp.abc import AbstractResolver, ResolveResult
 
 from gateway.access.addresses import Address, AddressRule, literal_address
+from gateway.access.hosts import DEFAULT_PORTS
+from gateway.upstream.network import Settings
+from gateway.upstream.transport import AiohttpTransport
 
 
 class Guard(AbstractResolver):
@@ -32,6 +37,27 @@ class Guard(AbstractResolver):
     def _check(self, address: Address, port: int) -> None:
         is_own_port = any(port == own for _, own in self._rule.listeners)
         self._rule.check(address, port, is_local=is_own_port and _is_local(address))
+
+
+class GuardedTransport(httpx.AsyncBaseTransport):
+    """For hosts that a caller can choose. Its pools are its own, so it never borrows an unchecked connection."""
+
+    def __init__(self, settings: Settings, tls: ssl.SSLContext, resolver: AbstractResolver, rule: AddressRule) -> None:
+        self._settings = settings
+        self._guard = Guard(rule, resolver)
+        self._direct = AiohttpTransport(settings, tls, self._guard, adds_headers=False)
+        self._proxied = AiohttpTransport(settings, tls, resolver, adds_headers=False)  # it dials the proxy alone
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        url = request.url
+        host, port = url.raw_host.decode(), url.port or DEFAULT_PORTS[url.scheme]
+        self._guard.check_literal(host, port)
+        transport = self._proxied if self._settings.proxy_for(url.scheme, host, port) else self._direct
+        return await transport.handle_async_request(request)
+
+    async def aclose(self) -> None:
+        await self._direct.aclose()
+        await self._proxied.aclose()
 
 
 def _is_local(address: Address) -> bool:

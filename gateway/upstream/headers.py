@@ -2,12 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
 
 from gateway.access.keys import KEY_HEADERS, key_in, mentions_key
 from gateway.access.redaction import Redactor
-
-Headers = list[tuple[bytes, bytes]]
+from gateway.formats.http import Headers, connection_options
 
 
 def _names(text: str) -> frozenset[bytes]:
@@ -44,32 +42,30 @@ _NAME = re.compile(rb"[a-z0-9!#$%&'*+.^_`|~-]+")
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
-def outbound(headers: Iterable[tuple[bytes, bytes]], dropped: frozenset[bytes], org: str) -> list[tuple[str, str]]:
-    """The caller's headers, whose names are in lower case, as they go upstream."""
-    headers = list(headers)
-    for name, value in headers:
-        if name == b"connection":
-            dropped = dropped.union(token.strip() for token in value.lower().split(b","))
-    sent = []
+def outbound(headers: Headers, dropped: frozenset[bytes], org: str) -> Headers:
+    """The caller's headers, as they go upstream."""
+    hop_by_hop, sent = connection_options(headers), []
+    if hop_by_hop:
+        dropped = dropped.union(name.replace(b"_", b"-") for name in hop_by_hop)
     for name, value in headers:
         # Some servers read an underscore in a name as a hyphen.
         plain = name.replace(b"_", b"-")
         if plain in dropped or plain.startswith((b"x-gateway-", b"x-forwarded-")):
             continue
-        text = value.decode(errors="replace")
-        if mentions_key(text) or (name in KEY_HEADERS and key_in(value)):
+        if mentions_key(value.decode("latin-1")) or (name in KEY_HEADERS and key_in(value)):
             continue
-        if plain.endswith((b"idempotency-key", b"idempotency-token")):
-            text = hashlib.sha256(org.encode() + b"\n" + value).hexdigest()
-        sent.append((name.decode("latin-1"), text))
+        if value and plain.endswith((b"idempotency-key", b"idempotency-token")):
+            value = hashlib.sha256(org.encode() + b"\n" + value).hexdigest().encode()
+        sent.append((name, value))
     return sent
 
 
-def returned(headers: Iterable[tuple[bytes, bytes]], redactor: Redactor, *, hide_account: bool = False) -> Headers:
+def returned(headers: Headers, redactor: Redactor, *, hide_account: bool = False) -> Headers:
     """The upstream's headers, as they go to the caller."""
-    kept = []
+    hop_by_hop, kept = connection_options(headers), []
     for name, value in headers:
-        name = name.lower()
+        if name in hop_by_hop:
+            continue
         if name in _REQUEST_IDS:
             name = b"x-upstream-request-id"
         if (

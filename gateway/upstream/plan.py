@@ -10,6 +10,7 @@ from gateway.config.schema import Pace, Retries
 from gateway.errors import AgentError, Category, Code
 from gateway.errors.catalogue import CURED_BY_WAITING
 from gateway.errors.error import changed, failure, in_own_words
+from gateway.upstream.failures import StaleConnection
 from gateway.upstream.health import Block, Breaker, Health
 
 T = TypeVar("T")
@@ -39,6 +40,12 @@ class _Candidate(Struct, Generic[T], eq=False):
     breaker: Breaker
     tries: int = 0
     not_before: float = 0
+    stale_try: int | None = None  # the try that met a dead pooled connection
+
+    @property
+    def is_owed_a_try(self) -> bool:
+        """A target gets one try on a live connection, whatever is left of the retries."""
+        return self.tries in (0, self.stale_try)
 
 
 class Attempt(Struct, Generic[T]):
@@ -72,7 +79,7 @@ class Plan(Generic[T]):
         soonest: float | None = None
         blocks = []
         for candidate in sorted(self._candidates, key=self._order) if self._error else self._candidates:
-            if candidate.tries and not self._repeats_left:
+            if not (self._repeats_left or candidate.is_owed_a_try):
                 continue
             credential, block = self._usable_key(candidate, now)
             if block:
@@ -82,7 +89,7 @@ class Plan(Generic[T]):
             ready = max(candidate.not_before, block.until if block else 0)
             if ready > now:
                 soonest = min(ready, soonest or ready)
-            elif not candidate.tries or candidate.breaker.allow_retry(now):
+            elif candidate.is_owed_a_try or candidate.breaker.allow_retry(now):
                 self._current, self._credential = candidate, credential
                 return Attempt(candidate.target, credential)
         if soonest and self._waits_left and soonest - now <= self._policy.max_wait and soonest < self._deadline:
@@ -92,7 +99,7 @@ class Plan(Generic[T]):
 
     def begin(self, now: float) -> None:
         """The attempt from `next` is being sent."""
-        self._repeats_left -= bool(self._current.tries)
+        self._repeats_left = max(0, self._repeats_left - bool(self._current.tries))
         self._current.tries += 1
         self._current.breaker.begin(now)
 
@@ -111,6 +118,10 @@ class Plan(Generic[T]):
         """Raises the error if no other attempt could end differently."""
         candidate, code = self._current, error.error_code
         target = candidate.target
+        if isinstance(error, StaleConnection) and target.can_repeat and candidate.stale_try is None:
+            candidate.breaker.abandon()
+            candidate.stale_try = candidate.tries
+            return
         if code is Code.OUTCOME_UNKNOWN:  # calls that an open breaker turns away were never sent
             candidate.breaker.fail(failure(Code.UPSTREAM_UNAVAILABLE), now)
         elif error.category is Category.TRANSIENT and not target.is_rehearsal:

@@ -1,153 +1,164 @@
-"""Connections to upstreams: names, the address guard, TLS, proxies and pools. No aiohttp exception gets out."""
+"""The default httpx transport, on aiohttp's public API. It raises httpx's exceptions, and none names an address."""
 
-import asyncio
 import ssl
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+import time
+from collections.abc import AsyncIterable, AsyncIterator
+from functools import partial
+from typing import Self, cast
 
 import aiohttp
+import httpx
 from aiohttp.abc import AbstractResolver
-from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from gateway.access.addresses import AddressRule
-from gateway.common.bounded import BoundedMap
-from gateway.config.load import Loaded
-from gateway.config.problems import ConfigError
-from gateway.config.values import proxy_url
-from gateway.errors import AgentError, Category, Code
-from gateway.upstream.guard import Guard
-from gateway.upstream.messages import Outbound
-from gateway.upstream.wire import Wire
+from gateway.errors.error import drop_tracebacks
+from gateway.upstream.failures import StaleConnectionError
+from gateway.upstream.network import Settings
+from gateway.upstream.pool import Lease, LeasedRequest, Pool
 
-
-class NeverSent(AgentError):
-    """No connection was made, so the request cannot have had any effect."""
-
-
-# The first match decides. No message names an address.
-_FAILURES: dict[type[Exception], tuple[Code, str]] = {
-    aiohttp.InvalidURL: (Code.UPSTREAM_UNAVAILABLE, "The upstream's URL cannot be dialled."),
-    TimeoutError: (Code.TIMEOUT, "Connecting to the upstream service timed out."),
-    aiohttp.ClientConnectorDNSError: (Code.UPSTREAM_UNAVAILABLE, "The upstream's name did not resolve."),
-    aiohttp.ClientConnectorCertificateError: (Code.UPSTREAM_UNAVAILABLE, "The TLS certificate is not trusted."),
-    aiohttp.ClientSSLError: (Code.UPSTREAM_UNAVAILABLE, "The TLS handshake with the upstream failed."),
-    aiohttp.ClientProxyConnectionError: (Code.UPSTREAM_UNAVAILABLE, "The outbound proxy cannot be reached."),
-    aiohttp.ClientHttpProxyError: (Code.UPSTREAM_UNAVAILABLE, "The outbound proxy did not connect to the upstream."),
-    Exception: (Code.UPSTREAM_UNAVAILABLE, "The upstream refused the connection or is unreachable."),
+# The first match decides.
+_CONNECT_FAILURES: dict[type[Exception], tuple[type[httpx.TransportError], str]] = {
+    aiohttp.InvalidURL: (httpx.ConnectError, "The upstream's URL cannot be dialled."),
+    TimeoutError: (httpx.ConnectTimeout, "Connecting to the upstream service timed out."),
+    aiohttp.ClientConnectorDNSError: (httpx.ConnectError, "The upstream's name did not resolve."),
+    aiohttp.ClientConnectorCertificateError: (httpx.ConnectError, "The TLS certificate is not trusted."),
+    aiohttp.ClientSSLError: (httpx.ConnectError, "The TLS handshake with the upstream failed."),
+    aiohttp.ClientProxyConnectionError: (httpx.ProxyError, "The outbound proxy cannot be reached."),
+    aiohttp.ClientHttpProxyError: (httpx.ProxyError, "The outbound proxy did not connect to the upstream."),
+    Exception: (httpx.ConnectError, "The upstream refused the connection or is unreachable."),
 }
-_UNASKED_HEADERS = ("User-Agent", "Accept", "Accept-Encoding")
-_MOST_ORIGINS = 10_000
+_SILENT = "The upstream service went silent for too long."
+_CLOSED = "The upstream closed the connection before it had answered."
+_CUT_OFF = "The upstream's reply was cut off."
+_AUTOMATIC_HEADERS = ("User-Agent", "Accept", "Accept-Encoding", "Content-Type")
+_LARGEST_WRITE = 2**19  # TLS would hold a second, encrypted copy of a larger body
+_LONGEST_HEADER = 64 * 1024
+_STALE_WITHIN = 2.0  # a dead connection fails in one round trip; a later failure is the upstream's own
 
 
-@dataclass(frozen=True)
-class Settings:
-    connect: float
-    idle: float
-    addresses: AddressRule
-    proxy: str | None = field(repr=False)
-    proxies_plain_http: bool
-    no_proxy: tuple[str, ...]
-    certificates: str | None = field(repr=False)
+class AiohttpTransport(httpx.AsyncBaseTransport):
+    """It keeps no cookies, follows no redirect, decompresses nothing, and sends each request once."""
 
-    @classmethod
-    def of(cls, loaded: Loaded, environment: Mapping[str, str], addresses: AddressRule) -> Self:
-        network, timeouts = loaded.config.network, loaded.config.timeouts
-
-        def variable(name: str) -> str | None:
-            return environment.get(name) or environment.get(name.lower())
-
-        certificates = None
-        if ca_file := network.ca_file or environment.get("SSL_CERT_FILE"):
-            try:
-                certificates = (loaded.folder / ca_file).read_text("ascii", errors="ignore")
-                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=certificates)
-            except (OSError, ValueError):
-                raise ConfigError(f"network.ca_file: cannot read {ca_file} as PEM certificates") from None
-        no_proxy = network.no_proxy or (variable("NO_PROXY") or "").split(",")
-        try:
-            proxy = network.proxy or ((named := variable("HTTPS_PROXY")) and proxy_url(named))
-        except ValueError as error:
-            raise ConfigError(f"HTTPS_PROXY: {error}") from None
-        return cls(
-            timeouts.connect,
-            timeouts.idle,
-            addresses,
-            proxy or None,
-            proxies_plain_http=network.proxy is not None,
-            no_proxy=tuple(entry.strip().lower().removeprefix("*.").lstrip(".") for entry in no_proxy if entry.strip()),
-            certificates=certificates,
+    def __init__(
+        self, settings: Settings, tls: ssl.SSLContext, resolver: AbstractResolver, *, adds_headers: bool
+    ) -> None:
+        """With `adds_headers`, a request that lacks a User-Agent or an Accept gets aiohttp's."""
+        self._pool = Pool(tls, resolver, settings.idle_timeout)
+        self._settings = settings
+        self._session = aiohttp.ClientSession(
+            connector=self._pool,
+            request_class=LeasedRequest,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(connect=settings.connect_timeout),
+            skip_auto_headers=None if adds_headers else _AUTOMATIC_HEADERS,
+            auto_decompress=False,
+            max_line_size=_LONGEST_HEADER,
+            max_field_size=_LONGEST_HEADER,
         )
 
-    def proxy_for(self, url: URL) -> str | None:
-        if self.proxy is None or (url.scheme == "http" and not self.proxies_plain_http):
-            return None
-        names = (f".{url.raw_host}", f".{url.raw_host}:{url.port}")
-        is_exempt = any(entry == "*" or name.endswith(f".{entry}") for entry in self.no_proxy for name in names)
-        return None if is_exempt else self.proxy
-
-
-class _Way(NamedTuple):
-    """How one origin is reached."""
-
-    pool: aiohttp.TCPConnector
-    template: aiohttp.ClientRequest  # never sent: it tells the pool where to connect, and holds the usual headers
-
-
-class Transport:
-    def __init__(self, settings: Settings, resolver: AbstractResolver | None = None) -> None:
-        self.settings = settings
-        resolver = resolver or aiohttp.ThreadedResolver()
-        self._guard = Guard(settings.addresses, resolver)
-        context = ssl.create_default_context()
-        if settings.certificates:
-            context.load_verify_locations(cadata=settings.certificates)
-        # Two pools, so that a guarded call can never borrow a connection that was made unguarded.
-        self._open = aiohttp.TCPConnector(limit=0, ssl=context, resolver=resolver)
-        self._guarded = aiohttp.TCPConnector(limit=0, ssl=context, resolver=self._guard)
-        self._timeout = aiohttp.ClientTimeout(connect=settings.connect)
-        self._ways: BoundedMap[tuple[str, str, bool], _Way] = BoundedMap(_MOST_ORIGINS)
-
-    async def send(self, request: Outbound) -> Wire:
-        """Returns once the request is on its way. The caller reads the reply's head, and closes it in any case."""
-        url = URL(request.url, encoded=True)
-        if request.guarded:
-            self._guard.check_literal(url.raw_host or "", url.port or 0)
-        name = (url.scheme, url.raw_authority, request.guarded)
-        try:
-            way = self._ways.get(name) or self._ways.put(name, self._way_to(url, request.guarded))
-            connection = await self._connect(way)
-        except (aiohttp.ClientError, OSError) as error:
-            code, message = next(said for kind, said in _FAILURES.items() if isinstance(error, kind))
-            raise NeverSent(Category.TRANSIENT, message, error_code=code) from None
-        asks_proxy = way.template.proxy and url.scheme == "http"  # HTTPS goes through a tunnel instead
-        target = str(url.with_fragment(None)) if asks_proxy else url.raw_path_qs
-        wire = Wire(connection, self.settings.idle)
-        try:
-            wire.ask(request, target, way.template.headers)
-        except ValueError:
-            wire.close()
-            raise
-        return wire
-
-    async def close(self) -> None:
-        await asyncio.gather(self._open.close(), self._guarded.close())
-
-    def _way_to(self, url: URL, is_guarded: bool) -> _Way:
-        proxy = self.settings.proxy_for(url)
-        template = aiohttp.ClientRequest(
-            "GET",
-            url.origin(),
-            proxy=URL(proxy) if proxy else None,
-            skip_auto_headers=_UNASKED_HEADERS if is_guarded else None,  # a provider does not mind them
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        url, lease = URL(str(request.url), encoded=True), Lease()
+        response = await self._session.request(
+            request.method,
+            url,
+            headers=[
+                (name.decode("latin-1"), value.decode(errors="replace"))
+                for name, value in request.headers.raw
+                if name != b"Transfer-Encoding"  # httpx adds it for a stream, and aiohttp must choose it for itself
+            ],
+            data=_body_of(request, lease),
+            proxy=self._settings.proxy and self._settings.proxy_for(url.scheme, url.raw_host or "", url.port or 0),
+            allow_redirects=False,
+            middlewares=(partial(self._send_once, lease),),
         )
-        return _Way(self._guarded if is_guarded and proxy is None else self._open, template)
+        if not 200 <= response.status < 600:
+            response.close()
+            raise httpx.RemoteProtocolError("The upstream's reply had no valid HTTP status.")
+        lease.body, lease.awaits_upstream = response.content, False
+        return httpx.Response(response.status, headers=response.raw_headers, stream=_ResponseStream(response, lease))
 
-    async def _connect(self, way: _Way) -> Connection:
-        while True:
-            connection = await way.pool.connect(way.template, [], self._timeout)
-            unread_replies = connection.protocol  # a queue
-            if not unread_replies:
-                return connection
-            connection.close()  # one came while it lay idle, and would be taken for the answer to this call
+    async def aclose(self) -> None:
+        await self._session.close()
+
+    async def _send_once(
+        self, lease: Lease, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """A client middleware. The session resends after some of aiohttp's exceptions, so it sees none of them."""
+        cast(LeasedRequest, request).lease = lease
+        try:
+            return await send(request)
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            drop_tracebacks(error)  # aiohttp keeps the error, which would keep this call's frames
+            translated = _translated(error, lease)
+        if isinstance(translated, StaleConnectionError):
+            self._pool.retire(request)
+        raise translated
+
+
+class _ResponseStream(httpx.AsyncByteStream):
+    """Not a generator, so that a read can be cancelled and made again."""
+
+    def __init__(self, response: aiohttp.ClientResponse, lease: Lease) -> None:
+        self._response = response
+        self._lease = lease
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        lease = self._lease
+        if not lease.awaits_upstream:  # or this read follows one that was cancelled, and the silence goes on
+            lease.awaits_upstream, lease.active_at = True, time.monotonic()
+        try:
+            chunk = await self._response.content.readany()
+        except (aiohttp.ClientError, HttpProcessingError, OSError, RuntimeError) as error:
+            drop_tracebacks(error)
+            raise httpx.ReadTimeout(_SILENT) if lease.has_timed_out else httpx.ReadError(_CUT_OFF) from None
+        lease.awaits_upstream = False
+        if chunk:
+            return chunk
+        if lease.has_timed_out:  # a body with no length ends with its connection, and would look whole
+            raise httpx.ReadTimeout(_SILENT)
+        raise StopAsyncIteration
+
+    async def aclose(self) -> None:
+        if not self._response.closed:  # at its end, it has already gone back to the pool
+            self._response.close()
+
+
+def _body_of(request: httpx.Request, lease: Lease) -> bytes | AsyncIterator[bytes] | None:
+    if not isinstance(request.stream, httpx.ByteStream):
+        return _uploading(cast(AsyncIterable[bytes], request.stream), lease)
+    body = request.read()
+    return _uploading(_in_pieces(body), lease) if len(body) > _LARGEST_WRITE else body or None
+
+
+async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(body), _LARGEST_WRITE):
+        yield body[start : start + _LARGEST_WRITE]
+
+
+async def _uploading(pieces: AsyncIterable[bytes], lease: Lease) -> AsyncIterator[bytes]:
+    """The idle timeout runs while the upstream takes a piece, and not while the caller supplies one."""
+    try:
+        async for piece in pieces:
+            lease.awaits_caller, lease.active_at = False, time.monotonic()
+            yield piece
+            lease.awaits_caller = True
+    finally:
+        lease.awaits_caller, lease.active_at = False, time.monotonic()
+
+
+def _translated(error: Exception, lease: Lease) -> httpx.TransportError:
+    if not lease.is_connected:
+        kind, message = next(found for cause, found in _CONNECT_FAILURES.items() if isinstance(error, cause))
+        return kind(message)
+    if lease.has_timed_out:
+        return httpx.ReadTimeout(_SILENT)
+    if isinstance(error, aiohttp.ClientResponseError):
+        return httpx.RemoteProtocolError("The upstream's reply was not valid HTTP.")
+    if isinstance(error, ValueError):
+        return httpx.LocalProtocolError("A header holds a control character.")
+    is_stale = lease.is_reused and not lease.has_received and time.monotonic() - lease.began < _STALE_WITHIN
+    return StaleConnectionError(_CLOSED) if is_stale else httpx.ReadError(_CLOSED)

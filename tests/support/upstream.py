@@ -1,6 +1,7 @@
 """A loopback server that answers as a test scripts it, down to the bytes and to how the connection ends."""
 
 import asyncio
+import itertools
 import json
 import socket
 import struct
@@ -18,6 +19,7 @@ class Request:
     target: str
     headers: dict
     body: bytes
+    connection: int = 0  # its number, in the order of their opening
     closed: threading.Event = field(default_factory=threading.Event)  # set when the gateway hangs up
 
     @property
@@ -64,6 +66,7 @@ class Upstream:
         self._script = deque()
         self._loop = loop
         self._tasks = set()
+        self._connections = itertools.count()
         start = asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=ssl, backlog=1024, limit=2**20)
         self._server = asyncio.run_coroutine_threadsafe(start, loop).result()
         self.port = self._server.sockets[0].getsockname()[1]
@@ -85,10 +88,11 @@ class Upstream:
 
     async def _serve(self, reader, writer):
         self._tasks.add(asyncio.current_task())
-        request = None
+        request, connection = None, next(self._connections)
         try:
             while True:
                 request = await _read_request(reader)
+                request.connection = connection
                 self.requests.append(request)
                 if self._tunnel and request.method == "CONNECT":
                     writer.write(b"HTTP/1.1 200 OK\r\n\r\n")

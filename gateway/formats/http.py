@@ -1,0 +1,49 @@
+"""HTTP messages, as httpx values."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import httpx
+
+from gateway.errors import Code
+from gateway.errors.error import failure
+
+Headers = list[tuple[bytes, bytes]]  # names are in lower case, as in ASGI
+
+_USUALLY_BODILESS = ("GET", "HEAD", "OPTIONS", "TRACE")
+_LONGEST_CACHED_URL = 500
+
+
+def new_request(
+    method: str,
+    url: str,
+    headers: Headers,
+    body: bytes | AsyncIterator[bytes] = b"",
+    extensions: Mapping[str, Any] | None = None,
+) -> httpx.Request:
+    """`url` is already percent-encoded. A streamed body is sent in chunks, unless `headers` gives its length."""
+    try:
+        parsed, host = _cached_url(url) if len(url) <= _LONGEST_CACHED_URL else _parsed_url(url)
+    except httpx.InvalidURL:  # its host and path were made canonical, which leaves only its length
+        raise failure(Code.REQUEST_TOO_LARGE, "The upstream's URL would be too long.") from None
+    if not isinstance(body, bytes):
+        return httpx.Request(method, parsed, headers=headers, content=body, extensions=extensions)
+    # With `content=`, httpx would add the same two headers at three times the cost.
+    length = [(b"content-length", b"%d" % len(body))] if body or method not in _USUALLY_BODILESS else []
+    headers = [(b"host", host), *headers, *length]
+    return httpx.Request(method, parsed, headers=headers, stream=httpx.ByteStream(body), extensions=extensions)
+
+
+def connection_options(headers: Iterable[tuple[bytes, bytes]]) -> list[bytes]:
+    """The headers that `Connection` names. They are for this hop alone."""
+    values = [value for name, value in headers if name == b"connection"]
+    return [option.strip() for value in values for option in value.lower().split(b",")]
+
+
+def _parsed_url(url: str) -> tuple[httpx.URL, bytes]:
+    parsed = httpx.URL(url)
+    return parsed, parsed.netloc
+
+
+_cached_url = lru_cache(maxsize=1024)(_parsed_url)

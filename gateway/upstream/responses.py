@@ -1,0 +1,85 @@
+"""Sends a request through any httpx transport, and reads its response. No httpx exception gets out."""
+
+from collections.abc import AsyncIterator
+from functools import cached_property
+
+import httpx
+
+from gateway.errors import AgentError, Category, Code
+from gateway.errors.error import drop_tracebacks, failure
+from gateway.formats.compression import Decoder
+from gateway.upstream.failures import NeverSent, StaleConnection, StaleConnectionError
+
+
+class UpstreamResponse:
+    """A response whose body is decompressed as it is read. Whoever opened it closes it."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        self.status = response.status_code
+        self.raw_headers = [(name.lower(), value) for name, value in response.headers.raw]
+        self._stream = response.stream
+        self._chunks: AsyncIterator[bytes] = aiter(response.stream)
+        encoding = b",".join([value for name, value in self.raw_headers if name == b"content-encoding"]).strip().lower()
+        self._decoder = None if encoding in (b"", b"identity") else Decoder(encoding.decode("latin-1"))
+
+    @cached_property
+    def headers(self) -> dict[str, str]:
+        return {name.decode("latin-1"): value.decode("latin-1") for name, value in self.raw_headers}
+
+    @property
+    def length(self) -> int | None:
+        """Of the decompressed body, if that is known."""
+        stated = self.headers.get("content-length", "")
+        is_known = stated.isascii() and stated.isdigit() and "content-encoding" not in self.headers
+        return int(stated) if is_known else None
+
+    async def next_chunk(self) -> bytes:
+        """Empty at the end. Callers give up a wait and ask again, so a transport's stream must survive a cancel."""
+        decoder = self._decoder
+        try:
+            if decoder is None:
+                return await anext(self._chunks, b"")
+            while not (plain := decoder.take()):
+                if not (chunk := await anext(self._chunks, b"")):
+                    decoder.end()
+                    break
+                decoder.feed(chunk)
+            return plain
+        except httpx.TransportError as error:
+            drop_tracebacks(error)
+            code = Code.TIMEOUT if isinstance(error, httpx.TimeoutException) else Code.STREAM_INTERRUPTED
+            raise failure(code, str(error)) from None
+
+    async def read(self, limit: int, start: bytes = b"") -> bytes:
+        """The rest of the body, after `start`. It stops soon after `limit` bytes: the caller checks the length."""
+        chunks, size = [start] if start else [], len(start)
+        while size <= limit and (chunk := await self.next_chunk()):
+            chunks.append(chunk)
+            size += len(chunk)
+        return b"".join(chunks)
+
+    async def close(self) -> None:
+        await self._stream.aclose()
+
+
+# The first match decides. The message is the transport's own, which names no address.
+_FAILURES: dict[type[httpx.TransportError], tuple[type[AgentError], Category, Code]] = {
+    httpx.ConnectTimeout: (NeverSent, Category.TRANSIENT, Code.TIMEOUT),
+    httpx.ConnectError: (NeverSent, Category.TRANSIENT, Code.UPSTREAM_UNAVAILABLE),
+    httpx.ProxyError: (NeverSent, Category.TRANSIENT, Code.UPSTREAM_UNAVAILABLE),
+    httpx.LocalProtocolError: (NeverSent, Category.INVALID_INPUT, Code.INVALID_REQUEST),
+    StaleConnectionError: (StaleConnection, Category.TRANSIENT, Code.UPSTREAM_UNAVAILABLE),
+    httpx.TimeoutException: (AgentError, Category.TRANSIENT, Code.TIMEOUT),
+    httpx.TransportError: (AgentError, Category.TRANSIENT, Code.UPSTREAM_UNAVAILABLE),
+}
+
+
+async def open_response(transport: httpx.AsyncBaseTransport, request: httpx.Request) -> UpstreamResponse:
+    """Returns once the response's headers have come."""
+    try:
+        return UpstreamResponse(await transport.handle_async_request(request))
+    except httpx.TransportError as error:
+        drop_tracebacks(error)
+        kind, category, code = next(found for cause, found in _FAILURES.items() if isinstance(error, cause))
+        raise kind(category, str(error), error_code=code) from None

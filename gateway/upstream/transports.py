@@ -1,0 +1,30 @@
+"""The transports of one config."""
+
+from collections.abc import Collection
+
+import aiohttp
+import httpx
+from aiohttp.abc import AbstractResolver
+
+from gateway.access.addresses import Address, AddressRule
+from gateway.upstream.guard import GuardedTransport
+from gateway.upstream.network import Settings
+from gateway.upstream.transport import AiohttpTransport
+
+
+class Transports:
+    def __init__(
+        self, settings: Settings, listeners: Collection[tuple[Address, int]], resolver: AbstractResolver | None = None
+    ) -> None:
+        """`listeners` are the gateway's own addresses. The guard sees those that are added later too."""
+        self.settings = settings
+        tls, resolver = settings.tls_context(), resolver or aiohttp.ThreadedResolver()
+        # The operator wrote each provider's address, and no caller can choose it.
+        self.providers: httpx.AsyncBaseTransport = AiohttpTransport(settings, tls, resolver, adds_headers=True)
+        self.guarded: httpx.AsyncBaseTransport = GuardedTransport(
+            settings, tls, resolver, AddressRule(settings.private_networks, listeners)
+        )
+
+    async def close(self) -> None:
+        await self.providers.aclose()
+        await self.guarded.aclose()
