@@ -11,7 +11,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from gateway.app.listeners import allow_many_sockets
+from gateway.server.listeners import allow_many_sockets
 from tests.support.gateways import clean_environment, eventually
 
 ROOT = Path(__file__).parent.parent

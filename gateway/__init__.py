@@ -1,1 +1,1 @@
-"""Gateway. The public Python modules are `gateway.errors`, `gateway.access` and `gateway.client`."""
+"""Gateway. The public Python modules are `gateway.asgi`, `gateway.errors`, `gateway.access` and `gateway.client`."""

@@ -3,6 +3,7 @@ import contextlib
 import gc
 import os
 import threading
+import weakref
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -65,11 +66,19 @@ def gateway(serve):
 
 
 @pytest.fixture
-def no_collector():
-    """Gives a count of the new objects of a type, which only their references can free."""
-    gc.collect()
-    gc.freeze()
+def live_instances(monkeypatch):
+    """Gives the set of a class's instances that are made from now on and still alive, with the collector off."""
+
+    def track(kind):
+        instances, initialise = weakref.WeakSet(), kind.__init__
+
+        def tracked(instance, *arguments, **keywords):
+            initialise(instance, *arguments, **keywords)
+            instances.add(instance)
+
+        monkeypatch.setattr(kind, "__init__", tracked)
+        return instances
+
     gc.disable()
-    yield lambda kind: sum(type(thing) is kind for thing in gc.get_objects())
+    yield track
     gc.enable()
-    gc.unfreeze()

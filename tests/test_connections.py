@@ -3,46 +3,48 @@
 import http.client
 import json
 import socket
-import time
+import struct
+import threading
 from contextlib import closing
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import pytest
 
-from gateway.pipeline.call import Call
-from gateway.routes.protocol import Protocol
+from gateway.formats.json_body import Fields
+from gateway.server import listeners
+from gateway.server.protocol import Protocol
 from tests.support import replies
 from tests.support.gateways import eventually
-from tests.support.raw import raw_request
-from tests.support.upstream import Reply, stream
+from tests.support.raw import raw_exchange, raw_request
+from tests.support.upstream import Reply, answer_as_a_model, stream
 
 
-def as_if_later(gateway, seconds):
-    async def check():
-        for connection in gateway.gateway._agents.connections:
-            connection.check_progress(time.monotonic() + seconds, 60, 300)
-
-    gateway.inside(check())
-
-
-def test_an_idle_connection_is_kept_for_75_seconds(gateway):
+def test_an_idle_connection_is_kept_for_75_seconds(serve, monkeypatch):
+    assert listeners.KEEP_ALIVE == 75
+    monkeypatch.setattr(listeners, "KEEP_ALIVE", 1)
+    gateway = serve()
     with closing(raw_request(gateway, "POST", *replies.request("openai"))) as connection:
         connection.getresponse().read()
-        as_if_later(gateway, 70)
         connection.request("GET", "/v1/credits", headers=gateway.auth())
         assert json.load(connection.getresponse())["spent_usd"] == "0.000025"
-        as_if_later(gateway, 76)
         assert connection.sock.recv(1) == b""
 
 
-def test_pipelined_requests_are_answered_in_order(gateway):
-    def request(model):
-        body = json.dumps({"model": model})
-        return f"POST /v1/completions HTTP/1.1\r\nx-api-key: {gateway.key}\r\ncontent-length: {len(body)}\r\n\r\n{body}"
-
+def connect(gateway):
     address = urlsplit(gateway.url)
-    with socket.create_connection((address.hostname, address.port), timeout=30) as connection:
-        connection.sendall("".join(map(request, ["up/m", "sandbox/CONFLICT", "up/m"])).encode())
+    return socket.create_connection((address.hostname, address.port), timeout=30)
+
+
+def completion(gateway, model, **more):
+    body = json.dumps({"model": model, **more})
+    head = f"POST /v1/completions HTTP/1.1\r\nx-api-key: {gateway.key}\r\ncontent-length: {len(body)}"
+    return f"{head}\r\n\r\n{body}".encode()
+
+
+def test_pipelined_requests_are_answered_in_order(gateway):
+    with connect(gateway) as connection:
+        connection.sendall(b"".join(completion(gateway, model) for model in ["up/m", "sandbox/CONFLICT", "up/m"]))
         with connection.makefile("rb") as file:
             statuses = []
             for _ in range(3):
@@ -51,16 +53,71 @@ def test_pipelined_requests_are_answered_in_order(gateway):
     assert statuses == [200, 409, 200]
 
 
-@pytest.mark.parametrize("interruption", ["data_received", "shutdown"])
-def test_an_answer_about_to_leave_outlives_what_closes_its_connection(gateway, monkeypatch, interruption):
-    def answer_and_interrupt(connection, *reply):
-        is_taken = answer(connection, *reply)
-        connection.shutdown() if interruption == "shutdown" else connection.data_received(b"not HTTP\r\n")
-        return is_taken
+def test_an_answer_arrives_whole_although_what_follows_it_closes_the_connection(gateway):
+    with closing(raw_request(gateway, "POST", *replies.request("openai"))) as connection:
+        eventually(gateway.audit_lines)
+        connection.sock.sendall(b"not HTTP\r\n")
+        assert json.load(connection.getresponse()) == replies.plain("openai")
 
-    answer = Protocol.answer
-    monkeypatch.setattr(Protocol, "answer", answer_and_interrupt)
-    assert gateway.call().json() == replies.plain("openai")
+
+def test_an_answer_on_its_way_outlives_the_start_of_a_shutdown(serve, upstream):
+    gateway, go_on = serve(process=True, shutdown={"grace": 60}), threading.Event()
+    upstream.script(Reply(replies.plain("openai"), after=go_on))
+    with closing(raw_request(gateway, "POST", *replies.request("openai"))) as connection:
+        eventually(lambda: upstream.requests)
+        gateway.process.terminate()
+        eventually(lambda: "draining" in gateway.log.read_text())
+        go_on.set()
+        assert json.load(connection.getresponse()) == replies.plain("openai")
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_reset_after_two_pipelined_requests_is_a_quiet_hang_up(serve, upstream, streamed):
+    gateway, go_on = serve(process=True), threading.Event()
+    upstream.default = lambda request: replace(answer_as_a_model(request), after=go_on)
+    with connect(gateway) as connection:
+        connection.sendall(completion(gateway, "up/m", stream=streamed) * 2)
+        eventually(lambda: upstream.requests)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    gateway.credits()
+    go_on.set()
+    eventually(lambda: [line for line in gateway.audit_lines() if line["kind"] == "model"])
+    gateway.stop()
+    assert [line["error_code"] for line in gateway.audit_lines()] == [None] * len(gateway.audit_lines())
+    assert "error" not in gateway.log.read_text().lower()
+
+
+def chunked_fetch(gateway, api, trailers):
+    head = f"POST /fetch/{api.authority}/ HTTP/1.1\r\nx-api-key: {gateway.key}\r\ntransfer-encoding: chunked\r\n\r\n"
+    return f"{head}2\r\nhi\r\n0\r\n{trailers}\r\n".encode()
+
+
+@pytest.fixture
+def fetching(serve, upstream):
+    upstream.default = Reply({})
+    return serve(egress={"allow": [upstream.url], "private_networks": ["127.0.0.1"]})
+
+
+def test_trailers_are_dropped(fetching, upstream):
+    assert (
+        raw_exchange(fetching, chunked_fetch(fetching, upstream, "x-trailer: 1\r\nauthorization: mine\r\n"))[0] == 200
+    )
+    (request,) = upstream.requests
+    assert (request.body, set(request.headers)) == (b"hi", {"host", "accept-encoding", "content-length"})
+
+
+@pytest.mark.parametrize(("count", "size"), [(1, 600_000), (1, 140_000), (600, 1000)])
+def test_trailers_have_the_size_limit_of_headers(fetching, upstream, count, size):
+    status, error = raw_exchange(fetching, chunked_fetch(fetching, upstream, f"x-trailer: {'x' * size}\r\n" * count))
+    assert (status, error["error_code"], upstream.requests) == (431, "REQUEST_TOO_LARGE", [])
+
+
+def test_declining_an_upgrade_keeps_the_meaning_of_the_other_headers(fetching, upstream):
+    offer = "connection: Upgrade, x-hop\r\nupgrade: h2c\r\nx-hop: 1\r\nx-db-connection: main\r\ncontent-length: 2"
+    head = f"POST /fetch/{upstream.authority}/ HTTP/1.1\r\nx-api-key: {fetching.key}\r\n{offer}\r\n\r\n"
+    assert raw_exchange(fetching, f"{head}hi".encode())[0] == 200
+    (request,) = upstream.requests
+    assert (request.body, "x-hop" in request.headers, request.headers["x-db-connection"]) == (b"hi", False, "main")
 
 
 def test_a_caller_that_never_reads_is_dropped_and_charged(serve, upstream):
@@ -84,15 +141,16 @@ FAILURES = {
 
 
 @pytest.mark.parametrize("failure", FAILURES)
-def test_a_failed_call_frees_its_request_without_waiting_for_the_collector(gateway, upstream, failure, no_collector):
-    upstream.default = FAILURES[failure]
+def test_a_failed_call_frees_its_request_without_waiting_for_the_collector(gateway, upstream, failure, live_instances):
+    upstream.default, requests = FAILURES[failure], live_instances(Fields)
     for model in ("up/m", "unknown", "sandbox/TIMEOUT"):
         assert b"error_code" in gateway.call(model=model, stream=True).content
-    eventually(lambda: not no_collector(Call), 5)
+    eventually(lambda: not requests, 5)
 
 
-def test_a_closed_connection_is_freed_without_waiting_for_the_collector(gateway, no_collector):
+def test_a_closed_connection_is_freed_without_waiting_for_the_collector(gateway, live_instances):
+    connections = live_instances(Protocol)
     with closing(raw_request(gateway, "POST", *replies.request("openai"))) as connection:
         connection.getresponse().read()
-        assert no_collector(Protocol) == 1
-    eventually(lambda: not no_collector(Protocol), 5)
+        assert len(connections) == 1
+    eventually(lambda: not connections, 5)

@@ -146,7 +146,7 @@ def test_no_secret_or_prompt_reaches_anything_that_the_gateway_emits(serve, upst
     log_file, seen = gateway.folder / "process.log", []
     with log_file.open("w") as file:
         log = LineWriter(file.fileno())
-    monkeypatch.setattr(logging.root, "handlers", [LogHandler(log, gateway.services.rules.redactor)])
+    monkeypatch.setattr(logging.root, "handlers", [LogHandler(log, gateway.server.runtime.log_scrubber)])
     gateway.http.event_hooks["response"] = [lambda reply: seen.append(f"{reply.headers.raw} {reply.read()}")]
 
     drive_models(gateway, upstream, keys, monkeypatch)

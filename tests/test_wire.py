@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gateway.upstream.pool import Lease
+from gateway.pipeline.downstream import Downstream
 from tests.support.gateways import eventually
 from tests.support.raw import raw_exchange
 
@@ -183,10 +183,10 @@ def test_an_upstream_that_stops_reading_an_upload_is_given_up(scene):
     assert len(peer.rest()) < len(MORE_THAN_SOCKETS_HOLD)
 
 
-def test_an_answer_before_the_end_of_an_upload_is_heard_and_ends_the_connection(scene, no_collector):
-    scene = scene()
+def test_an_answer_before_the_end_of_an_upload_is_heard_and_ends_the_connection(scene, live_instances):
+    scene, requests = scene(), live_instances(Downstream)
     call, peer = scene.fetch("POST", content=MORE_THAN_SOCKETS_HOLD), scene.asked()
     peer.send(b"HTTP/1.1 413 Too Large\r\ncontent-length: 0\r\n\r\n")
     assert call.result().json()["error_code"] == "REQUEST_TOO_LARGE"
     assert len(peer.rest()) < len(MORE_THAN_SOCKETS_HOLD)
-    eventually(lambda: not no_collector(Lease), 5)
+    eventually(lambda: not requests, 5)

@@ -16,7 +16,7 @@ commands = typer.Typer()
 @commands.command()
 def serve(config: ConfigOption = None) -> None:
     """Run the gateway. With no config, it serves the sandbox and each provider whose usual key variable is set."""
-    from gateway.app import main  # the other commands start faster without it
+    from gateway.server import main  # the other commands start faster without it
 
     main.serve(config)
 

@@ -13,7 +13,7 @@ from gateway.common.ids import request_id
 from gateway.errors import AgentError
 from gateway.formats.http import Headers
 from gateway.limits.buckets import Scope
-from gateway.pipeline.exchange import Exchange, HangUp
+from gateway.pipeline.downstream import Downstream
 from gateway.pipeline.services import Services
 from gateway.store.records import Binding, Record
 from gateway.upstream.plan import Attempt, Target
@@ -37,9 +37,9 @@ def json_reply(content: Any, status: int = 200) -> Reply:
 class Call:
     key: Key  # once authenticated
 
-    def __init__(self, services: Services, exchange: Exchange) -> None:
+    def __init__(self, services: Services, downstream: Downstream) -> None:
         self.services = services
-        self.exchange = exchange
+        self.downstream = downstream
         self.rules = services.rules
         self.started = services.clock.monotonic()
         now = services.clock.time()
@@ -84,10 +84,6 @@ class Call:
         response, self._response = self._response, None
         if response:
             await response.close()
-
-    def check_caller(self) -> None:
-        if self.exchange.connection.is_closed:
-            raise HangUp
 
 
 class Kind(Generic[T]):

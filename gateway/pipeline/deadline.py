@@ -6,7 +6,7 @@ from types import TracebackType
 from gateway.errors import Code
 from gateway.errors.error import failure
 from gateway.pipeline.call import Call
-from gateway.pipeline.exchange import HangUp
+from gateway.pipeline.downstream import HangUp, too_slow
 
 
 class Deadline:
@@ -15,29 +15,31 @@ class Deadline:
     def __init__(self, call: Call, running: "set[Deadline]") -> None:
         self._call = call
         self._running = running
-        self._task = asyncio.current_task()
+        self.task = asyncio.current_task()
         self._reason: Exception | None = None
 
     def check_time(self, now: float) -> None:
         """Called now and then, which is cheaper than a timer for each call."""
         if now - self._call.started >= self._call.rules.config.timeouts.total:
             self.interrupt(failure(Code.TIMEOUT, "The call ran past the gateway's deadline."))
+        elif self._call.downstream.is_overdue(self._call.rules.config.timeouts.request):
+            self.interrupt(too_slow())
 
     def interrupt(self, reason: Exception) -> None:
         if isinstance(reason, HangUp) and not self._call.stops_on_hang_up:
             return
-        if self._reason is None and self._task:
+        if self._reason is None and self.task:
             self._reason = reason
-            self._task.cancel()
+            self.task.cancel()
 
     def __enter__(self) -> None:
         self._running.add(self)
-        self._call.exchange.connection.on_trouble = self.interrupt
+        self._call.downstream.on_hang_up = lambda: self.interrupt(HangUp())
         self._call.services.metrics.add("in_flight", self._call.record.kind)
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._running.discard(self)
-        self._call.exchange.connection.on_trouble = None
+        self._call.downstream.close()
         self._call.services.metrics.add("in_flight", self._call.record.kind, amount=-1)
-        if self._reason and self._task and not self._task.uncancel() and kind is asyncio.CancelledError:
+        if self._reason and self.task and not self.task.uncancel() and kind is asyncio.CancelledError:
             raise self._reason from None

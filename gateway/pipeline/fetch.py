@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from gateway.access.keys import key_in, mentions_key
 from gateway.config.schema import Host
@@ -39,7 +39,7 @@ class FetchCall(HttpCall):
         self._native_error: Reply | None = None
 
     async def read(self) -> None:
-        exchange, rules = self.call.exchange, self.call.rules
+        exchange, rules = self.call.downstream, self.call.rules
         self._fetch = read_fetch(rules, exchange.method, unquote(self._authority), self._path)
         if mentions_key(self._fetch.path.checked) or mentions_key(unquote(exchange.query)):
             raise invalid("The URL holds a gateway key, which must not go upstream.", "Send the key in a header.")
@@ -49,23 +49,23 @@ class FetchCall(HttpCall):
         self._body, self._upload = bytes(body), self._uploading() if len(body) > _LARGEST_KEPT_BODY else None
 
     async def authorise(self) -> Sequence[Target[Destination]]:
-        call, fetch, given = self.call, self._fetch, self.call.exchange.headers
+        call, fetch, given = self.call, self._fetch, self.call.downstream.headers
         self.note_host(fetch.origin)
         call.record.action, call.record.resource = fetch.action, fetch.resource
         brings_own = bool(given.get(b"authorization")) and not key_in(given[b"authorization"])
-        method = call.exchange.method
+        method = call.downstream.method
         loop = None if method in _POLLING else self.watch_for_loop(f"{method} {fetch.resource}", self._identity())
         with self.auditing_denial():
             destination, would_deny = authorise_fetch(call.rules, call.key, fetch, brings_credentials=brings_own)
         call.note_passed(would_deny)
         if loop:
             await loop.check()
-        sent = dict(headers.outbound(call.exchange.raw_headers, headers.NEVER_SENT, call.key.org))
+        sent = dict(headers.outbound(call.downstream.raw_headers, headers.NEVER_SENT, call.key.org))
         is_safe = destination.is_safe_to_resend(method, bool(sent.get(b"idempotency-key")))
         return self.target(destination, is_safe=is_safe, can_repeat=self._upload is None)
 
     async def exchange(self, destination: Destination) -> Reply:
-        request = self.call.exchange
+        request = self.call.downstream
         url = f"{destination.origin}{self._fetch.path.sent}{'?' * bool(request.query)}{request.query}"
         sent = headers.outbound(request.raw_headers, headers.NEVER_SENT, self.call.key.org)
         if self._upload and request.declared_length:
@@ -100,7 +100,7 @@ class FetchCall(HttpCall):
     def error_reply(self, error: AgentError, document: dict[str, Any]) -> Reply:
         if self._native_error and "upstream_status" in error.metadata:
             return self._native_error
-        if b"x-stripe-client-user-agent" in self.call.exchange.headers:  # that SDK crashes on an `error` that is text
+        if b"x-stripe-client-user-agent" in self.call.downstream.headers:  # that SDK crashes on an `error` that is text
             native = {
                 "type": "api_error",
                 "code": error.error_code,
@@ -111,7 +111,7 @@ class FetchCall(HttpCall):
 
     def _identity(self) -> bytes:
         """What makes two fetches of one resource the same call. An upload is not seen whole, so it is like no other."""
-        exchange = self.call.exchange
+        exchange = self.call.downstream
         if self._upload:
             return self.call.id.encode()
         return repr((exchange.query, *map(exchange.headers.get, _CORRECTABLE_HEADERS))).encode() + self._body
@@ -119,8 +119,8 @@ class FetchCall(HttpCall):
     async def _uploading(self) -> AsyncIterator[bytes]:
         try:
             yield self._body
-            while self.call.exchange.has_more:
-                yield await self.call.exchange.next_chunk(self.call.rules.config.limits.request_bytes)
+            while self.call.downstream.has_more:
+                yield await self.call.downstream.next_chunk(self.call.rules.config.limits.request_bytes)
         except Exception as error:  # the transport would report it as the upstream's fault
             self._upload_error = error
             raise
@@ -129,7 +129,7 @@ class FetchCall(HttpCall):
         """As much of the body as must be seen before any is sent, and whether that is all of it."""
         if incoming.status >= 400:
             wanted = LONGEST_ERROR
-        elif self.call.exchange.method == "HEAD" or incoming.status in (204, 304):
+        elif self.call.downstream.method == "HEAD" or incoming.status in (204, 304):
             return b"", True
         elif wanted is None and incoming.length is not None:
             if incoming.length > _LARGEST_HIDDEN_FAILURE:
@@ -168,5 +168,9 @@ class FetchCall(HttpCall):
         return kept
 
     def _gateway_url(self) -> str:
-        config, host = self.call.rules.config, self.call.exchange.header(b"host") or ""
-        return (config.public_url or f"http://{host if _HOST_HEADER.fullmatch(host) else config.listen}").rstrip("/")
+        config, host = self.call.rules.config, self.call.downstream.header(b"host") or ""
+        downstream, public_url = self.call.downstream, (config.public_url or "").rstrip("/")
+        if urlsplit(public_url).path:  # it names the mount point too
+            return public_url
+        origin = public_url or f"{downstream.scheme}://{host if _HOST_HEADER.fullmatch(host) else config.listen}"
+        return origin + quote(downstream.root_path.rstrip("/"))

@@ -23,7 +23,7 @@ class ModelList(InDialect):
 
     async def authorise(self) -> Reply:
         call, models = self.call, self.call.rules.models
-        is_for_google = b"x-goog-api-key" in call.exchange.headers
+        is_for_google = b"x-goog-api-key" in call.downstream.headers
         if self._model:
             if not any(self._may_call(route.name) for route in models.resolve(self._model)):
                 raise failure(Code.MODEL_NOT_FOUND)

@@ -10,7 +10,7 @@ from gateway.access.hosts import origin_of
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
 from gateway.pipeline.call import Reply, json_reply
-from gateway.pipeline.exchange import HangUp
+from gateway.pipeline.downstream import HangUp
 from gateway.pipeline.http import HttpCall
 from gateway.pipeline.tool import ToolCall
 from gateway.rules.destinations import Destination
@@ -56,7 +56,7 @@ class SpeaksMcp(HttpCall):
         return mcp.error_of(self.request_id, error, document)
 
     async def _read(self, limit: int) -> None:
-        exchange, self._has_read = self.call.exchange, True
+        exchange, self._has_read = self.call.downstream, True
         if not self._is_own_origin(exchange.header(b"origin")):
             self.call.note_denied("The request came from a web page of another origin")
             hint = "Connect from a program, or from a page served at the gateway's public_url or on localhost."
@@ -81,7 +81,7 @@ class DeclaredMcp(SpeaksMcp, ToolCall):
     """It keeps no session in either era, so any replica serves any request."""
 
     async def authorise(self) -> Sequence[Target[Destination]] | Reply:
-        message, version = self.message, self.call.exchange.header(b"mcp-protocol-version")
+        message, version = self.message, self.call.downstream.header(b"mcp-protocol-version")
         assert message is not None
         if version not in (None, *mcp.VERSIONS) and message.method != "initialize":
             self.answers_as_tool = False

@@ -44,7 +44,7 @@ class ProxiedMcp(SpeaksMcp):
         super().__init__(call)
         self._server = unquote(server)
         self._item = f"mcp:{self._server}"
-        self._session = call.exchange.headers.get(_SESSION)
+        self._session = call.downstream.headers.get(_SESSION)
         self._is_in_flight = False
         self._is_finished = True  # false if the tool asked for more input, and will be called again
         self._own_failure: Reply | None = None  # the server's own account of a failed tools/call
@@ -78,7 +78,7 @@ class ProxiedMcp(SpeaksMcp):
         self._is_in_flight = True
         try:
             incoming = await self.send(
-                call.exchange.method, url, self._headers(), self.message.body if self.message else b""
+                call.downstream.method, url, self._headers(), self.message.body if self.message else b""
             )
             reply = Reply(incoming.status, headers.returned(incoming.raw_headers, call.rules.traffic_redactor))
             if incoming.status == 200 and incoming.headers.get("content-type", "").lower().startswith(
@@ -127,7 +127,7 @@ class ProxiedMcp(SpeaksMcp):
         return f"{self._item}:{hashlib.sha256(session).hexdigest()}"
 
     def _headers(self) -> Headers:
-        given, org = self.call.exchange, self.call.key.org
+        given, org = self.call.downstream, self.call.key.org
         # Without a session, nothing says whose stream an event id would resume.
         dropped = _NOT_SENT if self._session else _NOT_SENT | {b"last-event-id"}
         checked = [(name, given.headers[name]) for name in _CHECKED if name in given.headers]

@@ -47,7 +47,7 @@ class ModelCall(InDialect):
 
     async def read(self) -> None:
         call, limits = self.call, self.call.rules.config.limits
-        body = await call.exchange.read(limits.request_bytes)
+        body = await call.downstream.read(limits.request_bytes)
         self.request = self.dialect.read(
             self._operation, read_object(body, limits.json_depth), len(body), self._path_model
         )

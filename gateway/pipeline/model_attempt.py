@@ -96,9 +96,11 @@ class ModelAttempt:
             name = provider.preset.key_header or dialect.key_header
             own[name] = f"Bearer {self.credential}" if name == "authorization" else self.credential
         own.update(provider.headers)
-        passed = headers.outbound(call.exchange.raw_headers, headers.NOT_SENT_TO_PROVIDERS, call.key.org)
+        passed = headers.outbound(call.downstream.raw_headers, headers.NOT_SENT_TO_PROVIDERS, call.key.org)
         url = (
-            provider.urls[dialect.name] + dialect.path(request, self.route.model) + _query(call.exchange.query, request)
+            provider.urls[dialect.name]
+            + dialect.path(request, self.route.model)
+            + _query(call.downstream.query, request)
         )
         sent = [header for header in passed if header[0].decode() not in own]
         sent += [(name.encode(), value.encode()) for name, value in own.items()]

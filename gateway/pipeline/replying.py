@@ -10,7 +10,7 @@ from gateway.errors.document import document, error_headers
 from gateway.errors.error import changed, drop_tracebacks, failure
 from gateway.formats.http import Headers
 from gateway.pipeline.call import Call, Kind, Reply
-from gateway.pipeline.exchange import HangUp
+from gateway.pipeline.downstream import HangUp, ReplyAborted
 from gateway.store.database import StoreError
 from gateway.store.ledger import store_is_down
 
@@ -25,11 +25,12 @@ async def relay(call: Call, reply: Reply) -> None:
         return
     async with aclosing(reply.stream) as chunks:
         call.stops_on_hang_up = True
-        call.check_caller()
+        call.downstream.watch_for_hang_up()
+        await call.downstream.check_connected()
         call.record.status = reply.status
-        await call.exchange.begin(reply.status, _all_headers(call, reply))
+        await call.downstream.begin(reply.status, _all_headers(call, reply))
         async for chunk in chunks:
-            await call.exchange.write(chunk)
+            await call.downstream.write(chunk)
 
 
 def note_failure(call: Call, error: Exception) -> None:
@@ -64,18 +65,22 @@ def final_reply(call: Call, kind: Kind[Any], reply: Reply | None) -> Reply | Non
 
 
 async def finish(call: Call, reply: Reply | None) -> None:
-    exchange = call.exchange
+    exchange = call.downstream
     if reply is None:
-        exchange.connection.abort()
+        if not call.hung_up:
+            raise ReplyAborted
     elif exchange.has_begun:
         await exchange.write(reply.body, last=True)
     else:
         headers = _all_headers(call, reply)
+        if reply.status == 408:
+            headers.append((b"connection", b"close"))
         if call.has_held:
             headers.append((b"x-gateway-cost-usd", usd(call.record.cost).encode()))
         if reply.status not in (204, 304) and (reply.body or exchange.method != "HEAD"):
             headers.append((b"content-length", b"%d" % len(reply.body)))
-        await exchange.answer(reply.status, headers, reply.body)
+        await exchange.begin(reply.status, headers)
+        await exchange.write(reply.body, last=True)
 
 
 def _told(call: Call, kind: Kind[Any], error: AgentError) -> Reply | None:
@@ -87,7 +92,7 @@ def _told(call: Call, kind: Kind[Any], error: AgentError) -> Reply | None:
     if error.error_code is Code.DOMAIN_NOT_ALLOWED:
         call.note_refusal(error)
     fields = redactor.value(document(error, call.id, call.services.clock.time()))
-    if call.exchange.has_begun:
+    if call.downstream.has_begun:
         frame = kind.error_frame(error, fields)
         return None if frame is None else Reply(error.status, body=frame)
     reply = kind.error_reply(error, fields)

@@ -1,5 +1,6 @@
 """The pipeline. Every call goes down `Pipeline.serve`, from top to bottom."""
 
+import asyncio
 import math
 from typing import Any
 
@@ -23,12 +24,12 @@ _FREE_TEXT = ("thread", "resource", "host", "item", "reason", "hint", "upstream_
 
 class Pipeline:
     def __init__(self, services: Services) -> None:
-        self._services = services
+        self.services = services
         self._running: set[Deadline] = set()
 
     async def serve(self, call: Call, kind: Kind[Any]) -> None:
         reply = None
-        sent: list[Sent] | None = [] if self._services.tracer else None
+        sent: list[Sent] | None = [] if self.services.tracer else None
         try:
             with Deadline(call, self._running):
                 self._shed_load(call)
@@ -37,6 +38,8 @@ class Pipeline:
                     await self._limit(call, kind)
                 await kind.read()
                 targets = await kind.authorise()
+                if call.stops_on_hang_up:
+                    call.downstream.watch_for_hang_up()
                 reply = targets if isinstance(targets, Reply) else await send_with_retries(call, kind, targets, sent)
                 await relay(call, reply)
         except Exception as error:
@@ -53,8 +56,8 @@ class Pipeline:
         self._record(call, sent)
         await finish(call, reply)
 
-    def check_deadlines(self) -> None:
-        now = self._services.clock.monotonic()
+    async def check_deadlines(self) -> None:
+        now = self.services.clock.monotonic()
         for deadline in self._running:
             deadline.check_time(now)
 
@@ -62,23 +65,27 @@ class Pipeline:
         for deadline in self._running:
             deadline.interrupt(changed(error))
 
+    async def wait_until_settled(self, timeout: float) -> None:
+        if tasks := [deadline.task for deadline in self._running if deadline.task]:
+            await asyncio.wait(tasks, timeout=timeout)
+
     def _shed_load(self, call: Call) -> None:
         if len(self._running) > call.rules.config.limits.in_flight:
             raise failure(Code.GATEWAY_UNAVAILABLE, "The gateway has as many calls as it can take.", retry_after=1)
 
     async def _authenticate(self, call: Call) -> None:
-        secret = presented_key(call.exchange.headers)
-        key = await self._services.store.keys.find(secret) if secret else None
+        secret = presented_key(call.downstream.headers)
+        key = await self.services.store.keys.find(secret) if secret else None
         if key is None or not key.is_valid(call.record.time):
             call.note_denied("No valid key" if key is None else f"Key {key.id} has expired or was revoked")
             raise failure(Code.UNAUTHORIZED)
         call.key, record = key, call.record
         record.org, record.key_id, record.agent = key.org, key.id, key.agent
-        record.thread = call.exchange.header(b"x-gateway-thread")
+        record.thread = call.downstream.header(b"x-gateway-thread")
 
     async def _limit(self, call: Call, kind: Kind[Any]) -> None:
         scopes = kind.scopes()
-        allowance = await self._services.limiter.admit(call.id, scopes)
+        allowance = await self.services.limiter.admit(call.id, scopes)
         call.scopes = scopes
         call.headers += (
             (b"x-ratelimit-limit-requests", b"%d" % math.ceil(allowance.limit.per_minute)),
@@ -88,15 +95,15 @@ class Pipeline:
 
     async def _settle(self, call: Call) -> bool:
         """False if the answer must be withheld, because what it costs is not in the store."""
-        record, ledger = call.record, self._services.store.ledger
+        record, ledger = call.record, self.services.store.ledger
         record.duration_ms = round(call.elapsed * 1000)
         for name in _FREE_TEXT:
             if text := getattr(record, name):
                 setattr(record, name, _auditable(call, text))
         if not call.scopes:  # a flood of 401s or 429s must not fill the store
-            self._services.store.turned_away.append(record)
+            self.services.store.turned_away.append(record)
             return True
-        await self._services.limiter.finish(call.id, call.scopes, record.input_tokens + record.output_tokens)
+        await self.services.limiter.finish(call.id, call.scopes, record.input_tokens + record.output_tokens)
         if not (call.has_held or call.binding):
             if record.decision or call.error:
                 ledger.note(record)
@@ -108,14 +115,14 @@ class Pipeline:
         return False
 
     def _record(self, call: Call, sent: list[Sent] | None) -> None:
-        services, record = self._services, call.record
+        services, record = self.services, call.record
         services.metrics.call_ended(record, call.error.category if call.error else "none", call.elapsed)
         services.store.count_call(record.time, record.org, record.error_code or "OK")
         services.audit.write(audit_line(record))
         if services.tracer and sent is not None:
             for attempt in sent:
                 attempt.model = attempt.model and _auditable(call, attempt.model)
-            services.tracer.call_ended(record, call.exchange, call.elapsed, sent)
+            services.tracer.call_ended(record, call.downstream, call.elapsed, sent)
 
 
 def _auditable(call: Call, text: str) -> str:

@@ -42,7 +42,7 @@ async def send_with_retries(
             except AgentError as refusal:
                 plan.pass_over(refusal)
                 continue
-        call.check_caller()
+        await call.downstream.check_connected()
 
         call.record.attempts += 1
         call.record.upstream = target.label
@@ -54,6 +54,7 @@ async def send_with_retries(
         except AgentError as error:
             await call.close_upstream()
             drop_tracebacks(error)
+            call.downstream.watch_for_hang_up()
             call.record.upstream_message = error.withheld or call.record.upstream_message  # even if a retry hides it
             services.metrics.attempt_ended(target.label, error.error_code)
             if sent:

@@ -29,8 +29,8 @@ _OWN_HEADERS = ((b"accept", b"application/json, */*;q=0.5"), (b"user-agent", b"g
 class ToolList(Kind[None]):
     async def authorise(self) -> Reply:
         call = self.call
-        usual = "anthropic" if b"anthropic-version" in call.exchange.headers else "openai"
-        shape = SHAPES.get(parse_qs(call.exchange.query).get("format", [usual])[-1].lower())
+        usual = "anthropic" if b"anthropic-version" in call.downstream.headers else "openai"
+        shape = SHAPES.get(parse_qs(call.downstream.query).get("format", [usual])[-1].lower())
         if shape is None:
             raise invalid("The tools cannot be listed in that format.", f"Set format to one of {', '.join(SHAPES)}.")
         call.record.action = "list"
@@ -48,13 +48,13 @@ class ToolCall(HttpCall):
         self._tool: DeclaredTool | None = None
 
     async def read(self) -> None:
-        self._body = await self.call.exchange.read(self.call.rules.config.limits.request_bytes)
+        self._body = await self.call.downstream.read(self.call.rules.config.limits.request_bytes)
 
     async def authorise(self) -> Sequence[Target[Destination]] | Reply:
         return await self.prepare(self._name, self._body)
 
     async def prepare(self, name: str, body: bytes) -> Sequence[Target[Destination]]:
-        call, rules, given = self.call, self.call.rules, self.call.exchange.headers
+        call, rules, given = self.call, self.call.rules, self.call.downstream.headers
         context = given.get(b"x-gateway-context", b"")
         loop = self.watch_for_loop(f"tool:{name}", context + b"\n" + body)
         self._tool = tool = self._authorised(name)
@@ -75,7 +75,7 @@ class ToolCall(HttpCall):
     async def exchange(self, destination: Destination) -> Reply:
         assert self._tool is not None
         call, request = self.call, self._request
-        given = [header for header in call.exchange.headers.items() if header[0] in _PASSED_ON]
+        given = [header for header in call.downstream.headers.items() if header[0] in _PASSED_ON]
         sent = [*_OWN_HEADERS, *headers.outbound(given, headers.NEVER_SENT, call.key.org)]
         if request.content_type:
             sent.append((b"content-type", request.content_type.encode()))

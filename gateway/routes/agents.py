@@ -2,25 +2,28 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from starlette.applications import Starlette
+from starlette.datastructures import URLPath
 from starlette.responses import JSONResponse
-from starlette.types import Receive, Scope, Send
+from starlette.routing import BaseRoute, Match, NoMatchFound
+from starlette.types import ASGIApp, Lifespan, Receive, Scope, Send
 
 from gateway.dialects import ANTHROPIC, GEMINI, OPENAI, RESPONSES
 from gateway.dialects.base import Dialect
 from gateway.errors import Code
 from gateway.errors.error import failure
 from gateway.pipeline.call import Call, Kind
-from gateway.pipeline.exchange import Exchange
+from gateway.pipeline.downstream import Downstream, raw_route_path
 from gateway.pipeline.fetch import FetchCall
 from gateway.pipeline.local import Credits, ModelList, Refusal
 from gateway.pipeline.mcp import DeclaredMcp
 from gateway.pipeline.mcp_proxy import ProxiedMcp
 from gateway.pipeline.model import ModelCall
 from gateway.pipeline.run import Pipeline
-from gateway.pipeline.services import Services
 from gateway.pipeline.tool import ToolCall, ToolList
 
 
@@ -43,7 +46,7 @@ def _model_route(path: str, dialect: Dialect) -> Route:
 
 
 def _list_models(call: Call, model: str | None) -> ModelList:
-    return ModelList(call, _dialect_for(call.exchange) or OPENAI, model and unquote(model))
+    return ModelList(call, _dialect_for(call.downstream) or OPENAI, model and unquote(model))
 
 
 _ANY_METHOD = "*"
@@ -64,31 +67,51 @@ ROUTES = (
 )
 
 
-class AgentsApp:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self.pipeline = Pipeline(services)
+class _StarletteRoute(BaseRoute):
+    """Starlette's own routes match the decoded path, in which an encoded slash has become a separator."""
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = Exchange(scope, receive, send)
-        if exchange.raw_path == "/healthz" and exchange.method in ("GET", "HEAD"):
-            await JSONResponse({"status": "ok"})(scope, receive, send)
-            return
-        call = Call(self._services, exchange)
-        await self.pipeline.serve(call, _choose(call))
+    def __init__(self, route: Route, endpoint: ASGIApp) -> None:
+        self._route = route
+        self._endpoint = endpoint
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        match = self._route.path.fullmatch(raw_route_path(scope)) if scope["type"] == "http" else None
+        if match and (scope["method"] in self._route.methods or _ANY_METHOD in self._route.methods):
+            return Match.FULL, {"path_params": match.groupdict()}
+        return Match.NONE, {}
+
+    def url_path_for(self, name: str, /, **path_params: Any) -> URLPath:
+        raise NoMatchFound(name, path_params)
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._endpoint(scope, receive, send)
 
 
-def _choose(call: Call) -> Kind[Any]:
-    exchange = call.exchange
+def agents_app(pipeline_for: Callable[[Scope], Pipeline], lifespan: Lifespan[Starlette] | None = None) -> Starlette:
+    async def serve(route: Route | None, scope: Scope, receive: Receive, send: Send) -> None:
+        pipeline = pipeline_for(scope)
+        call = Call(pipeline.services, Downstream(scope, receive, send))
+        await pipeline.serve(call, _choose(call, route, scope.get("path_params", {})))
+
+    app = Starlette(routes=[_StarletteRoute(route, partial(serve, route)) for route in ROUTES], lifespan=lifespan)
+    app.router.routes.append(_StarletteRoute(_route("GET HEAD", "/healthz", "", Kind), JSONResponse({"status": "ok"})))
+    app.router.redirect_slashes = False
+    app.router.default = partial(serve, None)
+    return app
+
+
+def _choose(call: Call, matched: Route | None, parameters: dict[str, Any]) -> Kind[Any]:
+    exchange = call.downstream
     allowed: list[str] = []
     if exchange.headers.get(b"upgrade", b"").lower() == b"websocket":  # 426 makes Codex fall back to HTTP
         error = failure(Code.INVALID_REQUEST, "WebSockets are not served.", hint="Use HTTP.", status=426)
         return Refusal(call, _dialect_for(exchange), error)
+    if matched:
+        call.record.kind = matched.kind
+        return matched.begin(call, **parameters)
     for route in ROUTES:
-        if match := route.path.fullmatch(exchange.raw_path):
+        if route.path.fullmatch(exchange.path):
             call.record.kind = route.kind
-            if exchange.method in route.methods or _ANY_METHOD in route.methods:
-                return route.begin(call, **match.groupdict())
             allowed += route.methods
     if allowed:
         call.headers.append((b"allow", ", ".join(allowed).encode()))
@@ -102,9 +125,9 @@ def _choose(call: Call) -> Kind[Any]:
     return Refusal(call, _dialect_for(exchange), error)
 
 
-def _dialect_for(exchange: Exchange) -> Dialect | None:
+def _dialect_for(exchange: Downstream) -> Dialect | None:
     """The error shape for a request that is not a model call, from its path or else from the SDK that sent it."""
-    path = exchange.raw_path
+    path = exchange.path
     if path.startswith(("/fetch", "/tools", "/mcp", "/v1/credits")):
         return None
     if path.startswith("/v1/messages") or b"anthropic-version" in exchange.headers:

@@ -1,26 +1,32 @@
-"""The operations listener."""
+"""The operations app."""
 
 import asyncio
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.resources import files
+from typing import Any
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Match, Route
-from starlette.types import Receive, Scope, Send
+from starlette.routing import Route
+from starlette.types import ASGIApp, Lifespan, Message, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
 
 from gateway.common.ids import request_id
 from gateway.errors import AgentError, Code
-from gateway.errors.document import document, error_headers
 from gateway.errors.error import failure
-from gateway.pipeline.exchange import HangUp
+from gateway.pipeline.downstream import HangUp
 from gateway.pipeline.replying import error_for
 from gateway.pipeline.services import Services
-from gateway.routes.admin import admin_routes, check_token, ops_token
+from gateway.routes.admin import admin_routes, ops_token
+from gateway.routes.errors import error_response
 from gateway.store.database import StoreError
-from gateway.store.records import Record
-from gateway.telemetry.logs import audit_line
 
 _MOST_ORGS_SHOWN = 10_000
 # They hold no data, so they need no token: the page asks for it.
@@ -42,83 +48,103 @@ _EVERY_REPLY = {
 }
 
 
-class OpsApp:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._routes = [
-            Route("/healthz", self._healthz),
-            Route("/readyz", self._readyz),
-            Route("/metrics", self._metrics),
-            *(Route(path, self._dashboard) for path in _DASHBOARD),
-            *admin_routes(services),
-        ]
+def ops_app(services_for: Callable[[Scope], Services], lifespan: Lifespan[Starlette] | None = None) -> Starlette:
+    app = Starlette(
+        routes=[
+            Route("/healthz", _healthz),
+            Route("/readyz", _readyz),
+            Route("/metrics", _metrics),
+            *(_dashboard_route(path, *file) for path, file in _DASHBOARD.items()),
+            *admin_routes(),
+        ],
+        middleware=[Middleware(_ErrorBoundary, services_for)],
+        exception_handlers={404: _no_such_route, 405: _wrong_method},
+        lifespan=lifespan,
+    )
+    app.router.redirect_slashes = False
+    return app
+
+
+class _ErrorBoundary:
+    """Gives each request the services and an id, and turns whatever it raises into the error document."""
+
+    def __init__(self, app: ASGIApp, services_for: Callable[[Scope], Services]) -> None:
+        self._app = app
+        self._services_for = services_for
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, now = Request(scope, receive), self._services.clock.time()
-        id, headers = request_id(now), dict(_EVERY_REPLY)
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        if scope["type"] == "websocket":
+            return await WebSocketClose()(scope, receive, send)
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update({**_EVERY_REPLY, "x-request-id": state["request_id"]})
+            await send(message)
+
+        state: dict[str, Any] = {"request_id": request_id(time.time())}
+        scope = {**scope, "state": state}
         try:
-            if f"{scope['path']}/".startswith("/admin/"):  # before routing, so that no route can be left open
-                self._authenticate(request, id, now, headers)
-            response: Response = await self._route(scope, headers).endpoint(request)
+            state["services"] = self._services_for(scope)
+            await self._app(scope, receive, send_with_headers)
         except HangUp:
-            return
-        except Exception as error:
-            response = self._told(error, id, now)
-        response.headers.update({**headers, "x-request-id": id})
-        await response(scope, receive, send)
+            pass
+        except Exception as cause:
+            response = _error_response(Request(scope), error_for(cause, state["request_id"]))
+            await response(scope, receive, send_with_headers)
 
-    def _authenticate(self, request: Request, id: str, now: float, headers: dict[str, str]) -> None:
-        services = self._services
-        try:
-            check_token(services, request.headers.get("authorization", ""))
-        except AgentError as error:
-            if error.error_code is Code.UNAUTHORIZED:
-                headers["www-authenticate"] = "Bearer"
-                record = Record(
-                    id, now, "admin", services.rules.loaded.digest, status=401, error_code=Code.UNAUTHORIZED
-                )
-                record.decision, record.reason = "deny", "No valid operations token"
-                services.audit.write(audit_line(record))
-            raise
 
-    def _route(self, scope: Scope, headers: dict[str, str]) -> Route:
-        for route in self._routes:
-            match, found = route.matches(scope)
-            if match is Match.FULL:
-                scope.update(found)
-                return route
-            if match is Match.PARTIAL:
-                allowed = headers["allow"] = ", ".join(sorted(route.methods or ()))
-                message = f"This path does not take the method {scope['method']}."
-                raise failure(Code.INVALID_REQUEST, message, hint=f"Use one of {allowed}.", status=405)
-        hint = "It serves /metrics, /healthz, /readyz, /dashboard and /admin/openapi.json. Agents use the other port."
-        raise failure(Code.NOT_FOUND, "The operations listener has no route at this path.", hint=hint)
+def _error_response(request: Request, error: AgentError) -> Response:
+    services: Services | None = getattr(request.state, "services", None)
+    if services is None:
+        return error_response(error, request.state.request_id, time.time())
+    response = error_response(error, request.state.request_id, services.clock.time(), services.rules.redactor)
+    if error.error_code is Code.UNAUTHORIZED:
+        response.headers["www-authenticate"] = "Bearer"
+    return response
 
-    def _told(self, cause: Exception, id: str, now: float) -> Response:
-        error = error_for(cause, id)
-        response = JSONResponse(self._services.rules.redactor.value(document(error, id, now)), error.status)
-        response.raw_headers += error_headers(error)
-        return response
 
-    async def _healthz(self, request: Request) -> Response:
-        return JSONResponse({"status": "ok"})
+async def _no_such_route(request: Request, cause: Exception) -> Response:
+    hint = "It serves /metrics, /healthz, /readyz, /dashboard and /admin/openapi.json. Agents use the other port."
+    message = "The operations listener has no route at this path."
+    return _error_response(request, failure(Code.NOT_FOUND, message, hint=hint))
 
-    async def _readyz(self, request: Request) -> Response:
-        """A provider's outage never fails it: every replica would drop out at once."""
-        services = self._services
-        problem = "draining" if services.is_draining else None if services.store.is_up else "store unavailable"
-        return JSONResponse({"status": problem or "ok"}, 503 if problem else 200)
 
-    async def _metrics(self, request: Request) -> Response:
-        await _update_gauges(self._services)
-        # With thousands of organisations, writing the text here would pause every stream.
-        return Response(await asyncio.to_thread(self._services.metrics.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+async def _wrong_method(request: Request, cause: Exception) -> Response:
+    assert isinstance(cause, HTTPException) and cause.headers
+    allowed, message = cause.headers["Allow"], f"This path does not take the method {request.method}."
+    error = failure(Code.INVALID_REQUEST, message, hint=f"Use one of {allowed}.", status=405)
+    response = _error_response(request, error)
+    response.headers["allow"] = allowed
+    return response
 
-    async def _dashboard(self, request: Request) -> Response:
-        ops_token(self._services)
-        name, media_type = _DASHBOARD[request.scope["path"]]
+
+async def _healthz(request: Request) -> Response:
+    return JSONResponse({"status": "ok"})
+
+
+async def _readyz(request: Request) -> Response:
+    """A provider's outage never fails it: every replica would drop out at once."""
+    services: Services = request.state.services
+    problem = "draining" if services.is_draining else None if services.store.is_up else "store unavailable"
+    return JSONResponse({"status": problem or "ok"}, 503 if problem else 200)
+
+
+async def _metrics(request: Request) -> Response:
+    services: Services = request.state.services
+    await _update_gauges(services)
+    # With thousands of organisations, writing the text here would pause every stream.
+    return Response(await asyncio.to_thread(services.metrics.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _dashboard_route(path: str, name: str, media_type: str) -> Route:
+    async def serve_file(request: Request) -> Response:
+        ops_token(request.state.services.rules.config)
         content = await asyncio.to_thread((files("gateway.routes") / "dashboard" / name).read_bytes)
         return Response(content, media_type=media_type)
+
+    return Route(path, serve_file)
 
 
 async def _update_gauges(services: Services) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import asdict
@@ -15,16 +16,28 @@ def audit_line(record: Record) -> bytes:
     return msgspec.json.encode(shown(asdict(record))) + b"\n"
 
 
-class LogHandler(logging.Handler):
-    """An exception is logged by its type and where it was raised. Its message may quote a prompt."""
+class LogScrubber(logging.Filter):
+    """Masks secrets. An exception is logged by its type and where it was raised, as its message may quote a prompt."""
 
-    def __init__(self, writer: LineWriter, redactor: Redactor) -> None:
+    def __init__(self, redactor: Callable[[], Redactor]) -> None:
         super().__init__()
-        self.redactor = redactor
+        self._redactor = redactor
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        text = record.getMessage()
+        if record.exc_info and (error := record.exc_info[1]):
+            text += f"\n{''.join(traceback.format_tb(error.__traceback__))}{type(error).__qualname__}"
+        record.msg, record.args, record.exc_info, record.exc_text = self._redactor().text(text), (), None, None
+        return True
+
+
+class LogHandler(logging.Handler):
+    """For every logger of a process that is the gateway's own."""
+
+    def __init__(self, writer: LineWriter, scrubber: LogScrubber) -> None:
+        super().__init__()
+        self.addFilter(scrubber)
         self._writer = writer
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = f"{timestamp(record.created)} {record.levelname.lower()} {record.getMessage()}\n"
-        if record.exc_info and (error := record.exc_info[1]):
-            text += f"{''.join(traceback.format_tb(error.__traceback__))}{type(error).__qualname__}\n"
-        self._writer.write(self.redactor.text(text).encode())
+        self._writer.write(f"{timestamp(record.created)} {record.levelname.lower()} {record.getMessage()}\n".encode())

@@ -86,7 +86,7 @@ def _described(record: Record, request: Request, sent: Sent) -> tuple[str, dict[
     """An attempt's name and attributes, by the GenAI conventions where they have any."""
     attributes: dict[str, Any] = {"gateway.upstream": sent.upstream}
     if record.kind == "model":
-        path = request.raw_path.lower()
+        path = request.path.lower()
         operation = next((name for ends, name in _OPERATIONS.items() if path.endswith(ends)), "chat")
         return f"{operation} {sent.model}", attributes | {
             "gen_ai.operation.name": operation,
@@ -94,7 +94,7 @@ def _described(record: Record, request: Request, sent: Sent) -> tuple[str, dict[
             "gen_ai.request.model": sent.model,
         }
     if record.kind == "tool":
-        tool = unquote(request.raw_path.rpartition("/")[2])  # it was sent, so this is a declared name
+        tool = unquote(request.path.rpartition("/")[2])  # it was sent, so this is a declared name
         return f"execute_tool {tool}", attributes | {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool}
     return f"{record.kind} {sent.upstream}", attributes
 

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from gateway.config.problems import ConfigError
-from gateway.config.schema import Traces
 from gateway.store.records import Record
 
 
@@ -21,7 +19,7 @@ class Sent:
 
 class Request(Protocol):
     method: str
-    raw_path: str
+    path: str
 
     def header(self, name: bytes) -> str | None: ...
 
@@ -31,11 +29,3 @@ class Tracer(Protocol):
 
     def close(self) -> None:
         """Waits for the spans that are still queued to be sent."""
-
-
-def open_tracer(settings: Traces) -> Tracer:
-    try:
-        from gateway.telemetry.otel import OtelTracer
-    except ImportError:
-        raise ConfigError("traces: OpenTelemetry is missing; install gateway[otel], or remove the section") from None
-    return OtelTracer(settings)

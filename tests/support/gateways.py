@@ -19,10 +19,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from gateway import cli
 from gateway.admin.actions import Admin
 from gateway.admin.forms import KeyForm
-from gateway.app.server import opened
 from gateway.common.clock import Clock
 from gateway.config.load import load
 from gateway.rules.rulebook import Rulebook
+from gateway.server.server import open_server
 from gateway.store.opening import open_database
 from tests.support import replies
 
@@ -215,14 +215,14 @@ class InThread(Served):
 
     async def _serve(self):
         try:
-            async with opened(
+            async with open_server(
                 load(self.path, self.environment), self.environment, self.clock, self._resolver
-            ) as gateway:
-                self.gateway, self.services, self._loop = gateway, gateway.services, asyncio.get_running_loop()
-                self.url, self.ops_url = gateway.url, gateway.ops_url
+            ) as server:
+                self.server, self.services, self._loop = server, server.runtime.services, asyncio.get_running_loop()
+                self.url, self.ops_url = server.url, server.ops_url
                 self.services.jitter.seed(1)
                 self._ready.set()
-                await gateway.serve()
+                await server.serve()
         except Exception as error:
             self._error = error
         self._ready.set()
@@ -233,12 +233,12 @@ class InThread(Served):
 
     def reload(self, **changes):
         self.write_config(**changes)
-        self.inside(self.gateway.reloader.reload())
+        self.inside(self.server.runtime.reloader.reload())
 
     def stop(self):
         self.http.close()
         if self._thread.is_alive():
-            self._loop.call_soon_threadsafe(self.gateway.stop)
+            self._loop.call_soon_threadsafe(self.server.stop)
             self._thread.join(30)
         assert not self._thread.is_alive()
         assert self._error is None

@@ -2,6 +2,8 @@
 
 import contextlib
 import ipaddress
+import logging
+import os
 import resource
 import socket
 
@@ -11,9 +13,10 @@ from starlette.types import ASGIApp
 from gateway.access.addresses import Address
 from gateway.config.problems import ConfigError
 from gateway.config.values import split_listen
-from gateway.routes.protocol import Protocol
+from gateway.pipeline.downstream import ReplyAborted
+from gateway.server.protocol import Protocol
 
-_KEEP_ALIVE = 75  # longer than load balancers keep an idle connection, so that they are the ones to close it
+KEEP_ALIVE = 75  # longer than load balancers keep an idle connection, so that they are the ones to close it
 _BACKLOG = 4096
 
 
@@ -29,11 +32,12 @@ class Listener(uvicorn.Server):
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE,
+            timeout_keep_alive=KEEP_ALIVE,
             backlog=_BACKLOG,
         )
         super().__init__(config)
         self._socket = sock
+        logging.getLogger("uvicorn.error").addFilter(_is_unexpected)
 
     @property
     def connections(self) -> list[Protocol]:
@@ -47,6 +51,11 @@ class Listener(uvicorn.Server):
         await self.serve([self._socket])
 
 
+def _is_unexpected(record: logging.LogRecord) -> bool:
+    """An aborted reply is in the audit log, and is no fault of the app's."""
+    return not (record.exc_info and isinstance(record.exc_info[1], ReplyAborted))
+
+
 def bind(address: str, setting: str) -> socket.socket:
     host, port = split_listen(address)
     try:
@@ -54,7 +63,8 @@ def bind(address: str, setting: str) -> socket.socket:
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=_BACKLOG
         )
     except OSError as error:
-        reason = str(error.strerror).partition(" (while")[0]
+        number = error.errno or 0  # a look-up's is negative
+        reason = os.strerror(number) if number > 0 else "its host name is unknown"
         raise ConfigError(f"cannot listen on {address}: {reason}; free the port or change {setting}") from None
 
 

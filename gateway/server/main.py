@@ -13,10 +13,10 @@ import uvloop
 
 from gateway.admin.actions import Admin
 from gateway.admin.forms import KeyForm
-from gateway.app.listeners import allow_many_sockets
-from gateway.app.server import Gateway, opened
 from gateway.common.clock import Clock
 from gateway.config.load import load
+from gateway.server.listeners import allow_many_sockets
+from gateway.server.server import Server, open_server
 from gateway.telemetry.lines import LineWriter
 from gateway.telemetry.logs import LogHandler
 
@@ -35,20 +35,19 @@ async def _serve(path: Path | None) -> None:
         made_token = environment["GATEWAY_OPS_TOKEN"] = secrets.token_urlsafe(24)
     stderr = LineWriter(2)
     try:
-        async with opened(load(path, environment), environment, Clock()) as gateway:
-            gateway.log_handler = LogHandler(stderr, gateway.services.rules.redactor)
-            logging.basicConfig(handlers=[gateway.log_handler], level=logging.ERROR)
+        async with open_server(load(path, environment), environment, Clock()) as server:
+            logging.basicConfig(handlers=[LogHandler(stderr, server.runtime.log_scrubber)], level=logging.ERROR)
             logging.getLogger("gateway").setLevel(logging.INFO)
             loop = asyncio.get_running_loop()
             loop.set_exception_handler(_log_stray_error)
-            loop.add_signal_handler(signal.SIGTERM, gateway.stop)
-            loop.add_signal_handler(signal.SIGINT, gateway.stop)
-            loop.add_signal_handler(signal.SIGHUP, gateway.reloader.ask)
+            loop.add_signal_handler(signal.SIGTERM, server.stop)
+            loop.add_signal_handler(signal.SIGINT, server.stop)
+            loop.add_signal_handler(signal.SIGHUP, server.runtime.reloader.ask)
             if path is None:
-                print(await _welcome(gateway, made_token), flush=True)
+                print(await _welcome(server, made_token), flush=True)
             gc.freeze()  # what was loaded stays, so the collector need not look at it again
             gc.set_threshold(20_000)  # calls leave almost no cycles, and by default it would look every few calls
-            await gateway.serve()
+            await server.serve()
     finally:
         stderr.close()
 
@@ -58,8 +57,8 @@ def _log_stray_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -
     logging.getLogger("gateway").error("a background task failed", exc_info=context.get("exception"))
 
 
-async def _welcome(gateway: Gateway, ops_token: str | None) -> str:
-    services, url = gateway.services, gateway.url
+async def _welcome(server: Server, ops_token: str | None) -> str:
+    services, url = server.runtime.services, server.url
     lines = [f"Gateway is serving on {url}. Providers: {', '.join(services.rules.config.providers)}.", ""]
     if await services.store.directory.orgs(limit=1):
         key = "$GATEWAY_KEY"
@@ -85,7 +84,7 @@ async def _welcome(gateway: Gateway, ops_token: str | None) -> str:
         f"  export OPENAI_BASE_URL={url}/v1 OPENAI_API_KEY={key}",
         f"  export ANTHROPIC_BASE_URL={url} ANTHROPIC_API_KEY={key}",
         "",
-        f"Dashboard: {gateway.ops_url}/dashboard{way_in}",
-        f"Metrics:   {gateway.ops_url}/metrics",
+        f"Dashboard: {server.ops_url}/dashboard{way_in}",
+        f"Metrics:   {server.ops_url}/metrics",
     ]
     return "\n".join(lines) + "\n"

@@ -1,0 +1,173 @@
+"""The caller's side of a call: one HTTP request and its response, over plain ASGI."""
+
+import asyncio
+import io
+import time
+from collections.abc import Callable
+from urllib.parse import quote, unquote
+
+from starlette.types import Message, Receive, Scope, Send
+
+from gateway.errors import AgentError, Code
+from gateway.errors.error import failure
+from gateway.formats.compression import READABLE, decompressed
+from gateway.formats.http import Headers
+from gateway.formats.json_body import invalid
+
+_JUST_ARRIVED = 0.05
+
+
+class HangUp(Exception):
+    """The caller closed the connection."""
+
+
+class ReplyAborted(Exception):
+    """Raised out of the app, which is ASGI's one way to cut a connection so that half a reply cannot look whole."""
+
+
+class Downstream:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.method: str = scope["method"]
+        self.path = raw_route_path(scope)
+        self.query: str = scope.get("query_string", b"").decode("latin-1")
+        self.scheme: str = scope.get("scheme", "http")
+        self.root_path: str = scope.get("root_path", "")
+        self.raw_headers: Headers = list(scope["headers"])  # a copy, since some servers append trailers later
+        self.headers = dict(self.raw_headers)
+        self.has_more = True  # of the request's body
+        self.has_begun = False  # once true, the status and headers have left
+        self.on_hang_up: Callable[[], None] | None = None
+        self._receive = receive
+        self._send = send
+        self._arrived_at = time.monotonic()
+        self._received: int | None = None  # until the body is first read
+        self._is_receiving = False
+        self._has_hung_up = False
+        self._wants_watcher = False
+        self._watcher: asyncio.Task[None] | None = None
+
+    def header(self, name: bytes) -> str | None:
+        value = self.headers.get(name)
+        return None if value is None else value.decode(errors="replace")
+
+    @property
+    def declared_length(self) -> int | None:
+        length = self.headers.get(b"content-length", b"")
+        return int(length) if length.isdigit() else None
+
+    def is_overdue(self, timeout: float) -> bool:
+        """Whether the request is still awaited, this long after it began."""
+        return self._is_receiving and time.monotonic() - self._arrived_at > timeout
+
+    async def next_chunk(self, limit: int) -> bytes:
+        """More of the body, not decoded. Call it while `has_more`."""
+        if self._received is None:
+            self._received = 0
+            if (self.declared_length or 0) > limit:
+                raise too_large(limit)
+        self._is_receiving = True
+        try:
+            message = await self._receive()
+        finally:
+            self._is_receiving = False
+        if message["type"] != "http.request":
+            self._note_hang_up()
+            raise HangUp
+        chunk: bytes = message.get("body", b"")
+        self._received += len(chunk)
+        if self._received > limit:
+            raise too_large(limit)
+        self.has_more = message.get("more_body", False)
+        if self._wants_watcher:
+            self.watch_for_hang_up()
+        return chunk
+
+    async def read(self, limit: int) -> bytes:
+        """The whole body, decompressed. One that the gateway could not read would escape its rules."""
+        encoding = (self.header(b"content-encoding") or "").strip().lower()
+        if encoding not in ("", "identity", *READABLE):
+            message = f"The request's Content-Encoding, {encoding[:40]}, is not supported."
+            raise failure(Code.INVALID_REQUEST, message, hint="Send the body uncompressed, or as gzip.", status=415)
+        body = await self.next_chunk(limit)
+        if self.has_more:  # unlike a list to join, a buffer never holds a large body twice
+            buffer = io.BytesIO(body)
+            buffer.seek(0, io.SEEK_END)
+            while self.has_more:
+                buffer.write(await self.next_chunk(limit))
+            body = buffer.getvalue()
+        return _decompressed(body, limit) if encoding in READABLE else body
+
+    def watch_for_hang_up(self) -> None:
+        """ASGI reports a hang-up only to a task that waits for one. A short, plain call does without."""
+        self._wants_watcher = True
+        is_mid_body = self._received is not None and self.has_more  # then whoever reads it will hear
+        if self._watcher is None and not is_mid_body:
+            self._watcher = asyncio.create_task(self._watch())
+
+    async def check_connected(self) -> None:
+        """Raises HangUp. A request that has only just arrived is taken to be connected."""
+        if not self._wants_watcher and time.monotonic() - self._arrived_at < _JUST_ARRIVED:
+            return
+        self.watch_for_hang_up()
+        await asyncio.sleep(0)  # the watcher's turn
+        if self._has_hung_up:
+            raise HangUp
+
+    def close(self) -> None:
+        watcher, self._watcher, self._wants_watcher, self.on_hang_up = self._watcher, None, False, None
+        if watcher:
+            watcher.cancel()
+
+    async def begin(self, status: int, headers: Headers) -> None:
+        self.has_begun = True
+        await self._write({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def write(self, chunk: bytes, *, last: bool = False) -> None:
+        """Waits while the caller is slow to read."""
+        await self._write({"type": "http.response.body", "body": chunk, "more_body": not last})
+
+    async def _write(self, message: Message) -> None:
+        try:
+            await self._send(message)
+        except OSError:  # how a server reports a hang-up from ASGI 2.4 on
+            raise HangUp from None
+
+    async def _watch(self) -> None:
+        while (await self._receive())["type"] == "http.request":
+            pass
+        self._note_hang_up()
+
+    def _note_hang_up(self) -> None:
+        self._has_hung_up = True
+        if self.on_hang_up:
+            self.on_hang_up()
+
+
+def raw_route_path(scope: Scope) -> str:
+    """The path below the app's mount point, still percent-encoded: decoding would turn %2F into a separator."""
+    raw: bytes | None = scope.get("raw_path")
+    path = raw.decode("latin-1") if raw else quote(scope["path"])
+    if root := scope.get("root_path", "").rstrip("/"):
+        *prefix, rest = path.split("/", root.count("/") + 1)
+        if unquote("/".join(prefix)) == root:
+            return f"/{rest}"
+    return path
+
+
+def too_large(limit: int) -> AgentError:
+    return failure(Code.REQUEST_TOO_LARGE, f"The request body is larger than {limit:,} bytes.", limit_bytes=limit)
+
+
+def too_slow() -> AgentError:
+    message, hint = "The request took too long to arrive.", "Send it again, without pausing."
+    return failure(Code.TIMEOUT, message, hint=hint, status=408)
+
+
+def _decompressed(body: bytes, limit: int) -> bytes:
+    try:
+        plain = decompressed(body, limit)
+    except ValueError:
+        raise invalid("The request body is not compressed as its Content-Encoding says.") from None
+    if len(plain) > limit:
+        raise too_large(limit)
+    return plain

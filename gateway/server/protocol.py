@@ -1,0 +1,150 @@
+"""uvicorn's HTTP protocol, extended with what ASGI cannot do. No other file uses a dependency's private parts.
+
+It limits the size of headers and the time they take, drops trailers, ends connections that stall, and answers malformed
+HTTP with the error document. The apps work without it.
+"""
+
+import time
+from typing import Any
+
+import httptools
+import msgspec
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+
+from gateway.common.ids import request_id
+from gateway.errors import AgentError, Code
+from gateway.errors.document import document, error_headers
+from gateway.errors.error import failure
+from gateway.formats.http import Headers
+from gateway.pipeline.downstream import too_slow
+
+_LONGEST_HEAD = 128 * 1024  # of the headers, and again of the trailers
+_LINGER = 2.0  # closing while a refused request still arrives would reset the connection, and lose the refusal
+
+
+class Protocol(HttpToolsProtocol):
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._running: RequestResponseCycle | None = None  # `cycle` is the latest request, which may wait behind it
+        self._unparsed = 0  # bytes since the parser last gave a whole head or a piece of a body
+        self._is_in_body = False
+        self._receiving_since: float | None = time.monotonic()
+        self._refused_at: float | None = None
+        self._unread: tuple[int, float] | None = None  # bytes that the caller has not taken, and since when
+
+    def check_progress(self, now: float, request_timeout: float, idle_timeout: float) -> None:
+        """Called now and then, which is cheaper than a timer for each request."""
+        is_overdue = self._receiving_since is not None and now - self._receiving_since > request_timeout
+        if self._refused_at is not None:
+            if now - self._refused_at > _LINGER:
+                self.transport.abort()
+        elif is_overdue and (self._running is None or self._running.response_complete):  # or it is the app's to time
+            if self._unparsed and not self._is_in_body:
+                self._refuse(too_slow())
+            else:
+                self.transport.close()
+        unread = self.transport.get_write_buffer_size()
+        if not unread:
+            self._unread = None
+        elif self._unread is None or self._unread[0] != unread:
+            self._unread = (unread, now)
+        elif now - self._unread[1] > idle_timeout:
+            self.transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._disconnect_app()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        while data and self._refused_at is None:
+            self._unparsed += len(data)
+            try:
+                self.parser.feed_data(data)
+                data = b""
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._without_upgrade() + data[upgrade.args[0] :]
+            except httptools.HttpParserError:
+                self._refuse(failure(Code.INVALID_REQUEST, "The request is not valid HTTP/1.1."))
+        if self._unparsed > _LONGEST_HEAD:
+            self._refuse(_headers_too_large())
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._receiving_since = time.monotonic()
+
+    def on_headers_complete(self) -> None:
+        self._check_size(self.headers)
+        self._unparsed = 0
+        if self._refused_at is None and not self.parser.should_upgrade():
+            super().on_headers_complete()
+            self._is_in_body = True
+            self.headers = []  # uvicorn would add trailers to the list that the app has
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed = 0
+        if self._refused_at is None:
+            super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if self._is_in_body and self.headers:
+            self._check_size(self.headers)
+        if self._is_in_body and self._refused_at is None:
+            super().on_message_complete()
+        self._unparsed, self._is_in_body, self._receiving_since = 0, False, None
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
+
+    def _check_size(self, headers: Headers) -> None:
+        if sum([len(name) + len(value) for name, value in headers]) > _LONGEST_HEAD:
+            self._refuse(_headers_too_large())
+
+    def _disconnect_app(self) -> None:
+        if self._running and not self._running.response_complete:
+            self._running.disconnected = True
+            self._running.message_event.set()
+
+    def _without_upgrade(self) -> bytes:
+        """Java's client offers HTTP/2 with every request, and the parser then skips the body. So it is parsed again."""
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        if method == b"CONNECT":
+            message = "The gateway is not a forward proxy."
+            self._refuse(failure(Code.INVALID_REQUEST, message, hint="Use /fetch/host/path."))
+        lines = [b"%s %s HTTP/%s" % (method, self.url, version)]
+        for name, value in self.headers:
+            if name in (b"connection", b"proxy-connection"):  # the parser reads both
+                value = b",".join(option for option in value.split(b",") if b"upgrade" not in option.lower())
+            lines.append(b"%s: %s" % (name, value))
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn's own has
+        return b"\r\n".join([*lines, b"\r\n"])
+
+    def _refuse(self, error: AgentError) -> None:
+        if self._refused_at is not None or self.transport.is_closing():
+            return
+        self._refused_at, running = time.monotonic(), self._running
+        if running is None or running.response_complete or not running.response_started:
+            self.transport.write(_rendered(error))
+        self._disconnect_app()
+        self.flow.resume_reading()
+        self.transport.write_eof()
+
+
+def _headers_too_large() -> AgentError:
+    return failure(Code.REQUEST_TOO_LARGE, "The request's headers are too large.", status=431)
+
+
+def _rendered(error: AgentError) -> bytes:
+    now = time.time()
+    fields = document(error, request_id(now), now)
+    body = msgspec.json.encode(fields)
+    headers = [
+        *error_headers(error),
+        (b"x-request-id", fields["request_id"].encode()),
+        (b"content-type", b"application/json"),
+        (b"content-length", b"%d" % len(body)),
+        (b"connection", b"close"),
+    ]
+    return b"".join((STATUS_LINE[error.status], b"\r\n".join(map(b": ".join, headers)), b"\r\n\r\n", body))

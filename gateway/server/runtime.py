@@ -1,0 +1,161 @@
+"""All that the apps need while they serve, whichever server runs them: the store, transports and background tasks."""
+
+import asyncio
+import ipaddress
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+
+from aiohttp.abc import AbstractResolver
+
+from gateway.access.addresses import Address
+from gateway.common.clock import Clock
+from gateway.config.load import Loaded
+from gateway.config.problems import ConfigError
+from gateway.config.schema import Traces
+from gateway.errors import Code
+from gateway.errors.error import failure
+from gateway.pipeline.run import Pipeline
+from gateway.pipeline.services import Services
+from gateway.rules.rulebook import Rulebook
+from gateway.server.reloading import Reloader
+from gateway.store.database import StoreError
+from gateway.store.opening import open_database, open_limiter
+from gateway.store.serving import Store
+from gateway.telemetry.lines import LineWriter
+from gateway.telemetry.logs import LogScrubber
+from gateway.telemetry.tracing import Tracer
+from gateway.upstream.network import Settings
+from gateway.upstream.transports import Transports
+
+log = logging.getLogger("gateway")
+
+SHUTDOWN_FLUSH_SECONDS = 5.0  # for interrupted calls to settle and say why, and then for the last charges to be stored
+TIMEOUT_CHECK_INTERVAL = 0.25
+_EVERY_INTERFACE = ipaddress.ip_address("0.0.0.0")
+
+
+class Runtime:
+    """Use `open_runtime` to make one."""
+
+    def __init__(
+        self,
+        services: Services,
+        environment: Mapping[str, str],
+        listeners: set[tuple[Address, int]],
+        resolver: AbstractResolver | None,
+    ) -> None:
+        self.services = services
+        self.pipeline = Pipeline(services)
+        self.reloader = Reloader(services, environment, self._adopt)
+        self.log_scrubber = LogScrubber(lambda: services.rules.redactor)
+        self._environment = environment
+        self._listeners = listeners
+        self._resolver = resolver
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def add_listener(self, port: int, address: Address = _EVERY_INTERFACE) -> None:
+        """The address guard keeps calls away from it."""
+        self._listeners.add((address, port))
+
+    def start_task(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[None]:
+        """It is cancelled when the runtime closes."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def repeat(self, seconds: float, work: Callable[[], Awaitable[None]]) -> None:
+        self.start_task(_every(seconds, work))
+
+    def interrupt_calls(self) -> None:
+        self.services.is_draining = True
+        self.pipeline.interrupt_all(failure(Code.GATEWAY_UNAVAILABLE, "The gateway is shutting down.", retry_after=1))
+
+    def start(self) -> None:
+        services = self.services
+        self.start_task(services.store.keep_fresh())
+        self.start_task(self.reloader.watch())
+        self.repeat(TIMEOUT_CHECK_INTERVAL, self.pipeline.check_deadlines)
+        self.repeat(1, services.store.save_traffic)
+        self.repeat(600, lambda: services.store.prune(services.rules.config.audit_days))
+
+    async def stop(self) -> None:
+        self.interrupt_calls()
+        await self.pipeline.wait_until_settled(SHUTDOWN_FLUSH_SECONDS)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _adopt(self, rules: Rulebook) -> None:
+        """All that can fail comes first, and nothing here waits: no call sees half of a config."""
+        services = self.services
+        settings = Settings.of(rules.loaded, self._environment)
+        _direct_audit(services.audit, rules.loaded)
+        if settings != services.transports.settings:
+            self.start_task(_close_later(services.transports, services.rules.config.timeouts.total))
+            services.transports = Transports(settings, self._listeners, self._resolver)
+        services.rules = rules
+
+
+@asynccontextmanager
+async def open_runtime(
+    loaded: Loaded, environment: Mapping[str, str], clock: Clock, resolver: AbstractResolver | None = None
+) -> AsyncIterator[Runtime]:
+    """Raises ConfigError or StoreError if it cannot start."""
+    config = loaded.config
+    async with AsyncExitStack() as cleanup:
+        tracer = _open_tracer(config.traces) if config.traces else None
+        if tracer:
+            cleanup.push_async_callback(asyncio.to_thread, tracer.close)
+        database = await open_database(config.store, loaded.folder)
+        cleanup.push_async_callback(database.close)
+        store = Store(database, await database.open_books(), clock)
+        cleanup.push_async_callback(store.close, SHUTDOWN_FLUSH_SECONDS)
+        await store.refresh()
+        limiter = await open_limiter(config.limiter, clock)
+        cleanup.push_async_callback(limiter.close)
+        audit = LineWriter(1)
+        cleanup.callback(audit.close)
+        _direct_audit(audit, loaded)
+        rules = Rulebook(loaded)
+        listeners: set[tuple[Address, int]] = set()
+        transports = Transports(Settings.of(loaded, environment), listeners, resolver)
+        services = Services(rules, transports, store, limiter, audit, clock, tracer)
+        cleanup.push_async_callback(lambda: services.transports.close())
+        runtime = Runtime(services, environment, listeners, resolver)
+        log.addFilter(runtime.log_scrubber)
+        cleanup.callback(log.removeFilter, runtime.log_scrubber)
+        runtime.start()
+        cleanup.push_async_callback(runtime.stop)
+        yield runtime
+
+
+def _open_tracer(settings: Traces) -> Tracer:
+    try:
+        from gateway.telemetry.otel import OtelTracer  # only if traces are on
+    except ImportError:
+        raise ConfigError("traces: OpenTelemetry is missing; install gateway[otel], or remove the section") from None
+    return OtelTracer(settings)
+
+
+def _direct_audit(audit: LineWriter, loaded: Loaded) -> None:
+    try:
+        audit.redirect(loaded.audit_path)
+    except OSError as error:
+        raise ConfigError(f"audit: cannot write to {loaded.audit_path}: {error.strerror}") from None
+
+
+async def _close_later(transports: Transports, longest_call: float) -> None:
+    try:
+        await asyncio.sleep(longest_call)
+    finally:
+        await transports.close()
+
+
+async def _every(seconds: float, work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        with suppress(StoreError):  # an outage is reported once, where the store is watched
+            await work()
+        await asyncio.sleep(seconds)
