@@ -47,7 +47,7 @@ def _check_error(error):
 
 def _scan(dialect, chunks):
     meter, sent = Meter(), b""
-    scanner = Scanner(dialect, meter, keep_usage=True, most_bytes=2**20)
+    scanner = Scanner(dialect, Splitter(), meter, keep_usage=True, most_bytes=2**20)
     for chunk in chunks:
         scanner.feed(chunk)
         sent += scanner.take()
@@ -92,8 +92,8 @@ def body(data):
 
     try:
         request = dialect.read(operation, read_object(data, _DEPTH), len(data), from_path)
-        rounds = dialect.tool_rounds(request)
-        edited = request.fields.edited(changes := dialect.changes(request, Edits("other", 5, tools_off=True)))
+        rounds = dialect.count_tool_rounds(request.fields)
+        edited = request.fields.edited(changes := request.operation.edit(request, Edits("other", 5, tools_off=True)))
     except AgentError as error:
         assert 400 <= error.status < 500, "a bad request is not the caller's fault"
         _check_error(error)

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.calls.model import ModelCall
 from gateway.errors import AgentError
 from gateway.formats.json_body import read_object
-from gateway.pipeline.model import ModelCall
 from tests.support.raw import raw_exchange
 
 CHAT, MESSAGES, GEMINI = "/v1/chat/completions", "/v1/messages", "/v1/models/up/m:generateContent"
@@ -142,9 +142,9 @@ def test_an_offer_of_http2_is_ignored(gateway):
     assert (status, reply.get("object")) == (200, "chat.completion")
 
 
-@pytest.mark.parametrize("step", ["read", "attempt", "conclude"])
+@pytest.mark.parametrize("step", ["read", "authorise", "prepare", "quote", "attempt", "review", "settle"])
 def test_a_bug_gets_the_document_and_leaves_no_hold(gateway, monkeypatch, step):
-    async def broken(*arguments):
+    def broken(*arguments):
         raise KeyError("a prompt")
 
     monkeypatch.setattr(ModelCall, step, broken)

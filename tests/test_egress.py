@@ -16,9 +16,9 @@ from aiohttp.abc import AbstractResolver
 
 from gateway.access.addresses import AddressRule
 from gateway.access.hosts import canonical_path
-from gateway.access.keys import Key
 from gateway.config.load import load
 from gateway.errors import AgentError
+from gateway.identity.principal import Principal
 from gateway.rules.destinations import authorise_fetch, read_fetch
 from gateway.rules.rulebook import Rulebook
 from gateway.upstream.guard import Guard
@@ -142,7 +142,7 @@ def decide(tmp_path_factory):
         rules, guard = books[mode], Guard(AddressRule(), Resolver(resolves_to))
         try:
             fetch = read_fetch(rules, "POST", unquote(host), path)
-            authorise_fetch(rules, Key("k", "default", roles=roles, admin=admin), fetch, brings_credentials=False)
+            authorise_fetch(rules, Principal("k", "default", roles=roles, admin=admin), fetch, brings_credentials=False)
             guard.check_literal(fetch.origin.host.strip("[]"), fetch.origin.port)
             asyncio.run(guard.resolve(fetch.origin.host, fetch.origin.port))
         except AgentError as refusal:

@@ -6,6 +6,7 @@ import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from gateway.access.keys import digest_of
@@ -157,9 +158,11 @@ def test_a_flood_of_refusals_leaves_no_rows(serve):
 
 def test_keys_looked_up_together_each_get_their_own_answer(gateway):
     made = [gateway.command_json("keys", "create", "--org", "default") for _ in range(3)]
-    secrets = [key["key"].encode() for key in made] * 30 + [b"gw_unknown"]
+    secrets = [key["key"] for key in made] * 30 + ["gw_" + "u" * 40]
 
-    async def find_all():
-        return await asyncio.gather(*map(gateway.services.store.keys.find, secrets))
+    async def call_all():
+        async with httpx.AsyncClient(base_url=gateway.url, trust_env=False) as client:
+            return await asyncio.gather(*(client.get("/v1/credits", headers=gateway.auth(key)) for key in secrets))
 
-    assert [key and key.id for key in gateway.inside(find_all())] == [key["id"] for key in made] * 30 + [None]
+    audited = [gateway.audited(response)["key_id"] for response in asyncio.run(call_all())]
+    assert audited == [key["id"] for key in made] * 30 + [None]

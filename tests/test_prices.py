@@ -13,8 +13,8 @@ from gateway.billing.holds import Funds, Quote, size_hold
 from gateway.billing.money import parse_usd, to_nano, usd
 from gateway.billing.prices import Demand, PriceList
 from gateway.billing.rates import Usage
-from gateway.config.presets import PRESETS
 from gateway.errors import AgentError, Code
+from gateway.providers.presets import PRESETS
 from tests.support import replies
 from tests.support.gateways import provider
 from tests.support.upstream import Reply

@@ -40,6 +40,7 @@ def contents(url):
     async def read():
         database = await open_database(url, Path())
         try:
+            await database.update_usage()
             return {t.name: await database.report(f"SELECT * FROM {t.name} ORDER BY 1, 2") for t in KEPT}
         finally:
             await database.close()

@@ -14,6 +14,7 @@ from gateway.access.keys import Key
 from gateway.billing.holds import Hold, Quote
 from gateway.billing.rates import FINE
 from gateway.errors import AgentError, Code
+from gateway.identity.principal import Principal
 from gateway.store import sqlite
 from gateway.store.database import Ask, Duplicate, Insert, Statement, StoreError
 from gateway.store.directory import Directory, changed_key, new_credit, new_key, new_org
@@ -85,7 +86,7 @@ async def store(url):
 
 
 def ask(id, amount, key=KEY, needs_balance=True, now=NOW):
-    return Ask(id, key, Quote(amount * FINE), needs_balance, now)
+    return Ask(id, Principal.of(key), Quote(amount * FINE), needs_balance, now)
 
 
 async def outcome(books, ask):
@@ -132,7 +133,7 @@ async def test_usage_is_exact_for_every_reader_however_many_keys_share_a_commit(
             case "a report":
                 assert {row["name"]: row["cost"] for row in await usage(store.database, "key", None, 0)} == spent
             case "another process":
-                assert await Directory(other).key_spend(key, NOW) == spent[key.id]
+                assert await Directory(other).spend(Principal.of(key), NOW) == spent[key.id]
 
 
 @pytest.mark.parametrize("url", ["sqlite"], indirect=True)
@@ -191,7 +192,7 @@ async def test_a_second_hold_for_a_call_takes_the_place_of_the_first(store):
 
 async def test_an_output_limit_is_lowered_to_what_the_balance_buys(store):
     quote = Quote(0, FINE // 10, output_limit=10**30)
-    assert await store.books.hold(Ask("a", KEY, quote, True, NOW)) == Hold(1000, lowered_limit=10_000)
+    assert await store.books.hold(Ask("a", Principal.of(KEY), quote, True, NOW)) == Hold(1000, lowered_limit=10_000)
 
 
 async def test_a_budget_binds_without_a_balance_and_starts_again_each_period(store):
@@ -304,7 +305,7 @@ async def age(store, seconds, column="seen_at"):
 async def beat(books):
     books._next_beat = 0
     await books.tend(False)
-    await books._sender
+    await books._claims.close()
 
 
 @shared
@@ -337,7 +338,7 @@ async def test_charges_holds_and_commands_across_organisations_never_deadlock(st
             asks = [ask(f"{name}{number}{org}", 1, Key("key", org)) for org in order]
             await asyncio.gather(*map(books.hold, asks))
             records = [
-                Record(a.request_id, NOW, "model", None, a.key.org, "key", item="m", cost=1, debit=1) for a in asks
+                Record(a.request_id, NOW, "model", None, a.principal.org, "key", item="m", cost=1, debit=1) for a in asks
             ]
             await books.commit(postings(records), records)
             await store.change(*new_credit(order[0], 1, f"{name}{number}", NOW))

@@ -73,7 +73,7 @@ def test_a_failure_after_content_ends_in_the_error_frame_between_whole_events(se
 
 
 def test_opening_events_are_not_held_for_ever(gateway, upstream, monkeypatch):
-    monkeypatch.setattr("gateway.pipeline.model_attempt._OPENING_HOLD", 0.05)
+    monkeypatch.setattr("gateway.calls.model_attempt._OPENING_HOLD", 0.05)
     opening, go_on = replies.events("anthropic")[0], threading.Event()
     upstream.script(stream([opening, go_on], "cut"))
     with gateway.open_stream("anthropic") as response:
@@ -93,7 +93,7 @@ def test_chat_is_complete_at_done_or_at_a_clean_end_after_a_finish_reason(gatewa
 
 def scan(dialect, data, cuts):
     meter, out = Meter(), b""
-    scanner = Scanner(getattr(dialects, dialect.upper()), meter, keep_usage=True, most_bytes=2**20)
+    scanner = Scanner(getattr(dialects, dialect.upper()), sse.Splitter(), meter, keep_usage=True, most_bytes=2**20)
     edges = sorted({0, len(data), *(cut % (len(data) + 1) for cut in cuts)})
     for start, end in itertools.pairwise(edges):
         scanner.feed(data[start:end])

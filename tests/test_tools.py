@@ -325,7 +325,7 @@ def test_the_example_config_loads():
 
 def test_a_config_without_tools_does_not_load_the_schema_library():
     code = (
-        "import sys, gateway.app.server, gateway.config.load as c, gateway.rules.rulebook as r;"
+        "import sys, gateway.server.server, gateway.config.load as c, gateway.rules.rulebook as r;"
         "r.Rulebook(c.load(None, {})); assert 'jsonschema_rs' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parent.parent)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 
 from gateway.errors import Code
-from gateway.errors.error import failure
+from gateway.errors.error import as_denial, failure
 
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
@@ -61,11 +61,9 @@ class AddressRule:
 
     def check(self, address: Address, port: int, *, is_local: bool = False) -> None:
         if not self.permits(address, port, is_local=is_local):
-            raise failure(
-                Code.DOMAIN_NOT_ALLOWED,
-                "That host's address is not public, so the gateway will not connect to it.",
-                hint="Do not try other addresses. Tell the user, whose security team can open a private network.",
-            )
+            message = "That host's address is not public, so the gateway will not connect to it."
+            hint = "Do not try other addresses. Tell the user, whose security team can open a private network."
+            raise as_denial(failure(Code.DOMAIN_NOT_ALLOWED, message, hint=hint))
 
     def _is_opened(self, address: Address) -> bool:
         return any(address in network for network in self.private_networks)

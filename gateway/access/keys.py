@@ -6,7 +6,6 @@ import re
 import secrets
 import string
 from collections.abc import Mapping
-from datetime import UTC, datetime
 
 import msgspec
 
@@ -32,13 +31,6 @@ class Key(msgspec.Struct, frozen=True, gc=False):
 
     def is_valid(self, now: float) -> bool:
         return self.revoked_at is None and (self.expires_at is None or now < self.expires_at)
-
-    def period_start(self, now: float) -> int:
-        """When the current budget period began. Days and months are UTC's."""
-        today = int(now // 86400) * 86400
-        if self.period == "month":
-            return today - (datetime.fromtimestamp(now, UTC).day - 1) * 86400
-        return today if self.period == "day" else 0
 
 
 def new_secret() -> bytes:

@@ -49,14 +49,17 @@ Roles = Mapping[str, Sequence[Policy]]
 
 
 class PermissionDenied(AgentError):
-    def __init__(self, reason: str, actor: Actor, action: str, resource: str) -> None:
+    def __init__(
+        self, reason: str, actor: Actor, action: str, resource: str, *, matched_policy: str | None = None
+    ) -> None:
         super().__init__(
             Category.SECURITY,
             f"Permission denied: {reason}",
             metadata={"action": action, "resource": resource},
             error_code=Code.PERMISSION_DENIED,
         )
-        self.reason = reason
+        self.reason = self.denial = reason
+        self.matched_policy = matched_policy
         self.actor = actor
         self.action = action
         self.resource = resource
@@ -80,7 +83,7 @@ def can_perform(actor: Actor, action: str, resource: str, roles: Roles) -> Decis
 def assert_can_perform(actor: Actor, action: str, resource: str, roles: Roles) -> Decision:
     decision = can_perform(actor, action, resource, roles)
     if not decision.allowed:
-        raise PermissionDenied(decision.reason, actor, action, resource)
+        raise PermissionDenied(decision.reason, actor, action, resource, matched_policy=decision.matched_policy)
     return decision
 
 

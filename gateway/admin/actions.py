@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from typing import Any
 
 from msgspec import UNSET, structs
 
@@ -16,13 +15,13 @@ from gateway.config.references import BUILT_IN_ROLES
 from gateway.errors import Code
 from gateway.errors.error import failure
 from gateway.formats.json_body import invalid
+from gateway.formats.json_values import Json
+from gateway.identity.principal import Principal
 from gateway.rules.rulebook import Rulebook
 from gateway.store.database import Database, Duplicate, Row, Step
 from gateway.store.directory import Directory, changed_key, new_credit, new_key, new_org
 from gateway.store.records import Record, timestamp
 from gateway.telemetry.logs import audit_line
-
-Json = dict[str, Any]
 
 
 class Admin:
@@ -87,8 +86,8 @@ class Admin:
 
     async def key(self, id: str) -> Json:
         key = await self.find_key(id)
-        limits = {scope.kind: asdict(scope.limit) for scope in self.rules.scopes_of(key)}
-        spent = await self._directory.key_spend(key, self.clock.time())
+        limits = {scope.kind: asdict(scope.limit) for scope in self.rules.scopes_of(Principal.of(key))}
+        spent = await self._directory.spend(Principal.of(key), self.clock.time())
         return {**self._shown_key(key), "spent_usd": usd(spent), "limits": limits}
 
     async def update_key(self, id: str, changes: KeyChanges) -> Json:

@@ -5,10 +5,11 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from gateway.admin import overview, reports, shapes
-from gateway.admin.actions import Admin, Json
+from gateway.admin.actions import Admin
 from gateway.admin.forms import CreditForm, KeyChanges, KeyForm, OrgForm, read_text
 from gateway.admin.shapes import Page
 from gateway.formats.json_body import invalid
+from gateway.formats.json_values import Json
 from gateway.pipeline.services import Services
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from gateway.admin.actions import Json
 from gateway.admin.api import ENDPOINTS, Endpoint
 from gateway.admin.shapes import Error
+from gateway.formats.json_values import Json
 
 
 def openapi() -> Json:

@@ -4,10 +4,10 @@ from collections import Counter
 
 from msgspec.structs import asdict
 
-from gateway.admin.actions import Json
 from gateway.billing.money import usd
 from gateway.errors import Category, Code
 from gateway.errors.catalogue import CATALOGUE
+from gateway.formats.json_values import Json
 from gateway.pipeline.services import Services
 from gateway.store import reports
 from gateway.store.database import Row
@@ -121,7 +121,7 @@ async def _orgs(services: Services, only: str | None, counts: list[Row], since: 
 def _upstreams(services: Services) -> list[Json]:
     breakers, latest = services.health.open_breakers(), services.metrics.latest_attempts
     providers = services.rules.models.providers
-    rehearsals = {name for name, provider in providers.items() if provider.is_sandbox}  # they fail on request
+    rehearsals = {name for name, provider in providers.items() if provider.profile.is_sandbox}  # they fail on request
     upstreams = []
     for name in sorted({*providers, *latest}):
         codes = list(latest.get(name, ()))

@@ -3,10 +3,11 @@
 import json
 
 from gateway.access.allowlist import parse_pattern
-from gateway.admin.actions import Admin, Json
+from gateway.admin.actions import Admin
 from gateway.admin.forms import AuditFilter, read_moment, read_text
 from gateway.billing.money import usd
 from gateway.formats.json_body import invalid
+from gateway.formats.json_values import Json
 from gateway.rules.egress import EgressRules
 from gateway.store import reports
 from gateway.store.records import shown, timestamp

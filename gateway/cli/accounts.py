@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from gateway.admin.actions import Json
 from gateway.admin.forms import KeyChanges, KeyForm, Period
 from gateway.cli.common import ConfigOption, JsonOption, OrgFilter, administer, every_page, show, show_rows
 from gateway.formats.json_body import invalid
+from gateway.formats.json_values import Json
 
 orgs = typer.Typer(help="Organisations: who pays, and whose limits apply.", no_args_is_help=True)
 keys = typer.Typer(help="The keys that agents call with.", no_args_is_help=True)

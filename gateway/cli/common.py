@@ -11,9 +11,10 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from gateway.admin.actions import Admin, Json
+from gateway.admin.actions import Admin
 from gateway.common.clock import Clock
 from gateway.config.load import load
+from gateway.formats.json_values import Json
 from gateway.rules.rulebook import Rulebook
 from gateway.store.opening import open_database
 from gateway.telemetry.lines import open_for_append

@@ -15,6 +15,7 @@ from gateway.cli.common import ConfigOption, JsonOption, administer, show
 from gateway.config.load import load
 from gateway.config.references import unknown_resource
 from gateway.formats.json_body import invalid
+from gateway.identity.principal import Principal
 from gateway.rules import explanation
 from gateway.rules.rulebook import Rulebook
 
@@ -51,7 +52,7 @@ def explain(
     else:
         rules, key = administer(config, stored)
 
-    results = explanation.explain(rules, key, method.strip(), target.strip())
+    results = explanation.explain(rules, Principal.of(key), method.strip(), target.strip())
     if not key.is_valid(time.time()):
         reason = "The key has expired or was revoked"
         results = [

@@ -8,11 +8,12 @@ from typing import Annotated, Literal
 import typer
 
 from gateway.admin import reports
-from gateway.admin.actions import Admin, Json
+from gateway.admin.actions import Admin
 from gateway.admin.forms import AuditFilter, CallKind, Decision, Grouping
 from gateway.cli.common import ConfigOption, CsvOption, JsonOption, OrgFilter, administer, cells, print_csv, show_rows
 from gateway.errors import Code
 from gateway.formats.json_body import invalid
+from gateway.formats.json_values import Json
 from gateway.store.records import Record
 from gateway.store.reports import Selection
 

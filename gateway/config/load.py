@@ -12,11 +12,11 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from gateway.access.keys import mentions_key
 from gateway.config.expansion import Expansion
-from gateway.config.presets import PRESETS
 from gateway.config.problems import ConfigError, Problem, from_syntax, from_validation
 from gateway.config.references import check_references
 from gateway.config.schema import Config
 from gateway.config.secrets import find_secrets
+from gateway.providers.presets import PRESETS
 
 _LARGEST_FILE = 8 * 2**20
 _MOST_PROBLEMS = 20

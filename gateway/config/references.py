@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from gateway.access.allowlist import HostList, parse_pattern
 from gateway.access.hosts import origin_of
-from gateway.config.presets import PRESETS, Preset
 from gateway.config.problems import Place, Problem, choose_from
 from gateway.config.schema import Config, Tool, Upstream
+from gateway.providers.presets import PRESETS
+from gateway.providers.profile import Profile
 from gateway.tools.arguments import BadSchema, Parameters
 from gateway.tools.urls import CONTEXT, Template
 
@@ -19,12 +20,12 @@ _RESERVED_HEADERS = (
 )
 
 
-def preset_of(name: str, config: Config) -> Preset:
-    return PRESETS.get(config.providers[name].preset or name, Preset())
+def profile_of(name: str, config: Config) -> Profile:
+    return PRESETS.get(config.providers[name].preset or name, Profile())
 
 
 def base_url_of(name: str, config: Config) -> str | None:
-    return config.providers[name].base_url or preset_of(name, config).base_url
+    return config.providers[name].base_url or profile_of(name, config).base_url
 
 
 def check_references(config: Config) -> Iterator[Problem]:
@@ -56,15 +57,15 @@ def idle_policies(config: Config) -> Iterator[str]:
 def _check_providers(config: Config) -> Iterator[Problem]:
     for name, provider in config.providers.items():
         place = ("providers", name)
-        preset = preset_of(name, config)
+        profile = profile_of(name, config)
         has_own_keys = any(name in org.provider_keys for org in config.orgs.values())
         if provider.preset and provider.preset not in PRESETS:
             yield Problem((*place, "preset"), f"no such preset; {choose_from(provider.preset, PRESETS)}")
         elif not base_url_of(name, config):
             fix = "" if (provider.preset or name) in PRESETS else f", or a preset: {choose_from(name, PRESETS)}"
             yield Problem(place, f"add its base_url{fix}")
-        elif preset.key_variables and not (provider.api_keys or provider.base_url or has_own_keys):
-            yield Problem(place, f'add its key: api_keys: ["${{{preset.key_variables[0]}}}"]')
+        elif profile.key_variables and not (provider.api_keys or provider.base_url or has_own_keys):
+            yield Problem(place, f'add its key: api_keys: ["${{{profile.key_variables[0]}}}"]')
     for alias, targets in config.models.items():
         for index, target in enumerate(targets):
             name, _, model = target.partition("/")

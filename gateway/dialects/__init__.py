@@ -1,8 +1,10 @@
-"""The wire formats: for each, how to read a request, find usage, spot the end and write an error."""
+"""The wire formats of model APIs, each with a table of its operations."""
 
-from gateway.dialects.anthropic import Anthropic
-from gateway.dialects.gemini import Gemini
-from gateway.dialects.openai import OpenAI
-from gateway.dialects.responses import Responses
+from gateway.dialects.anthropic import ANTHROPIC
+from gateway.dialects.gemini import GEMINI
+from gateway.dialects.openai import OPENAI
+from gateway.dialects.responses import RESPONSES
 
-OPENAI, RESPONSES, ANTHROPIC, GEMINI = OpenAI(), Responses(), Anthropic(), Gemini()
+__all__ = ["ANTHROPIC", "DIALECTS", "GEMINI", "OPENAI", "RESPONSES"]
+
+DIALECTS = {dialect.name: dialect for dialect in (OPENAI, RESPONSES, ANTHROPIC, GEMINI)}

@@ -2,30 +2,13 @@
 
 from gateway.billing.prices import Demand
 from gateway.billing.rates import Usage
-from gateway.dialects.base import (
-    Dialect,
-    Edits,
-    Json,
-    Meter,
-    ModelRequest,
-    Signal,
-    as_count,
-    as_object,
-    as_objects,
-    as_text,
-    is_count,
-    kept_native,
-    model_of,
-    renamed,
-    rounds_since_user,
-    shown_message,
-    sse,
-    text_size,
-    with_native,
-)
+from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest, Operation, Signal, renamed, rounds_since_user
+from gateway.dialects.errors import kept_native, shown_message, with_native
 from gateway.dialects.openai import reported_cost
 from gateway.errors import AgentError, Category, Code
 from gateway.formats.json_body import Fields
+from gateway.formats.json_values import Json, as_count, as_object, as_objects, as_string, is_count, text_size
+from gateway.formats.sse import encode_event
 
 _USAGE_FIELDS = (
     *("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "cache_creation"),
@@ -45,78 +28,83 @@ _TYPE_OF_STATUS = {
 _COMPACTION_PHRASE = "prompt is too long"
 
 
-class Anthropic(Dialect):
-    name = "anthropic"
-    key_header = "x-api-key"
+def _read_message(operation: Operation, fields: Fields, model: str, size: int) -> ModelRequest:
+    fields.expect_array("messages")
+    demand = Demand(
+        size,
+        fields.count("max_tokens"),
+        thinking_budget=fields.child("thinking").count("budget_tokens") or 0,
+        tier=fields.get("speed", str),
+    )
+    return ModelRequest(operation, fields, model, demand, bool(fields.get("stream", bool)))
 
-    def read(self, operation: str, fields: Fields, size: int, model: str | None) -> ModelRequest:
-        model = model_of(fields, model)
-        fields.expect_array("messages")
-        if operation == "messages/count_tokens":
-            return ModelRequest(fields, operation, model, False, Demand(size, 0), is_free=True)
-        demand = Demand(
-            size,
-            fields.count("max_tokens"),
-            thinking_budget=fields.child("thinking").count("budget_tokens") or 0,
-            tier=fields.get("speed", str),
-        )
-        return ModelRequest(fields, operation, model, bool(fields.get("stream", bool)), demand)
 
-    def changes(self, request: ModelRequest, edits: Edits) -> Json:
-        changes = renamed(request, edits)
-        if edits.output_limit is not None:
-            changes["max_tokens"] = edits.output_limit
-        if edits.tools_off and request.fields.is_array("tools"):
-            request.fields.raw("tool_choice")  # a second spelling could switch them on again
-            changes["tool_choice"] = {"type": "none"}
-        return changes
+def _read_count(operation: Operation, fields: Fields, model: str, size: int) -> ModelRequest:
+    fields.expect_array("messages")
+    return ModelRequest(operation, fields, model, Demand(size, 0))
 
-    def tool_rounds(self, request: ModelRequest) -> int:
-        return rounds_since_user(map(_turn, as_objects(request.fields.get("messages", list))))
 
-    def observe_event(self, event: Json, meter: Meter) -> Signal:
-        kind = event.get("type")
-        if kind == "content_block_delta":
-            meter.output_chars += text_size(event.get("delta"))
-            return Signal.CONTENT
-        if kind == "error" or event.get("error"):
-            return Signal.FAILURE
-        if kind == "message_start":
-            _note_usage(as_object(event.get("message")), meter)
-        elif kind == "message_delta":
-            _note_usage(event, meter)
-            meter.usage_is_final = is_count(as_object(event.get("usage")).get("output_tokens"))
-            return Signal.CONTENT
-        return Signal.TERMINAL if kind == "message_stop" else Signal.OPENING
+def _edit(request: ModelRequest, edits: Edits) -> Json:
+    changes = renamed(request, edits)
+    if edits.output_limit is not None:
+        changes["max_tokens"] = edits.output_limit
+    if edits.tools_off and request.fields.is_array("tools"):
+        request.fields.raw("tool_choice")  # a second spelling could switch them on again
+        changes["tool_choice"] = {"type": "none"}
+    return changes
 
-    def observe_reply(self, reply: Json, meter: Meter) -> bool:
-        _note_usage(reply, meter)
-        meter.usage_is_final = True
-        if meter.usage is None:
-            meter.output_chars = text_size(reply.get("content"))
-        return ("content" in reply or "input_tokens" in reply) and not reply.get("error")
 
-    def error_status(self, error: AgentError) -> int:
-        return 529 if error.error_code is Code.UPSTREAM_OVERLOADED else error.status
+def _count_tool_rounds(fields: Fields) -> int:
+    return rounds_since_user(map(_turn, as_objects(fields.get("messages", list))))
 
-    def error_body(self, error: AgentError, document: Json) -> Json:
-        kept = kept_native(error) or {}
-        message = shown_message(error)
-        if error.category is Category.CONTEXT and _COMPACTION_PHRASE not in message:
-            used, limit = error.metadata.get("input_tokens"), error.metadata.get("limit_tokens")
-            counts = f": {used} tokens > {limit} maximum" if used and limit and used > limit else ""
-            message = f"{_COMPACTION_PHRASE}{counts}. {message}"
-        # Claude Code resumes a stream that ends in an `api_error`, ten times over.
-        general = "api_error" if error.retryable or error.status >= 500 else "invalid_request_error"
-        native = {
-            "type": as_text(kept.get("type")) or _TYPE_OF_STATUS.get(self.error_status(error), general),
-            "message": message,
-            "details": {"error_code": error.error_code, **as_object(kept.get("details"))},
-        }
-        return {"type": "error", **with_native(document, native)}
 
-    def error_frame(self, error: AgentError, document: Json, meter: Meter) -> bytes:
-        return sse(self.error_body(error, document), "error")
+def _meter_event(event: Json, meter: Meter) -> Signal:
+    kind = event.get("type")
+    if kind == "content_block_delta":
+        meter.output_chars += text_size(event.get("delta"))
+        return Signal.CONTENT
+    if kind == "error" or event.get("error"):
+        return Signal.FAILURE
+    if kind == "message_start":
+        _note_usage(as_object(event.get("message")), meter)
+    elif kind == "message_delta":
+        _note_usage(event, meter)
+        meter.usage_is_final = is_count(as_object(event.get("usage")).get("output_tokens"))
+        return Signal.CONTENT
+    return Signal.TERMINAL if kind == "message_stop" else Signal.OPENING
+
+
+def _meter_reply(reply: Json, meter: Meter) -> bool:
+    _note_usage(reply, meter)
+    meter.usage_is_final = True
+    if meter.usage is None:
+        meter.output_chars = text_size(reply.get("content"))
+    return ("content" in reply or "input_tokens" in reply) and not reply.get("error")
+
+
+def _error_status(error: AgentError) -> int:
+    return 529 if error.error_code is Code.UPSTREAM_OVERLOADED else error.status
+
+
+def _error_body(error: AgentError, document: Json) -> Json:
+    kept = kept_native(error) or {}
+    message = shown_message(error)
+    if error.category is Category.CONTEXT and _COMPACTION_PHRASE not in message:
+        used, limit = error.metadata.get("input_tokens"), error.metadata.get("limit_tokens")
+        counts = f": {used} tokens > {limit} maximum" if used and limit and used > limit else ""
+        message = f"{_COMPACTION_PHRASE}{counts}. {message}"
+    # Claude Code resumes a stream that ends in an `api_error`, ten times over.
+    general = "api_error" if error.retryable or error.status >= 500 else "invalid_request_error"
+    native = {
+        "type": as_string(kept.get("type")) or _TYPE_OF_STATUS.get(_error_status(error), general),
+        "message": message,
+        "details": {"error_code": error.error_code, **as_object(kept.get("details"))},
+    }
+    return {"type": "error", **with_native(document, native)}
+
+
+def _error_frame(error: AgentError, document: Json, meter: Meter) -> bytes:
+    return encode_event(_error_body(error, document), "error")
 
 
 def _note_usage(holder: Json, meter: Meter) -> None:
@@ -140,7 +128,7 @@ def _note_usage(holder: Json, meter: Meter) -> None:
         cache_write=max(0, written - long_lived),
         cache_write_long=min(written, long_lived),
         web_searches=as_count(as_object(usage.get("server_tool_use")).get("web_search_requests")),
-        tier=as_text(usage.get("speed")) or None,
+        tier=as_string(usage.get("speed")) or None,
         reported_cost=reported_cost(usage),
     )
 
@@ -150,3 +138,19 @@ def _turn(message: Json) -> str:
     if "tool_use" in blocks:
         return "call"
     return "result" if "tool_result" in blocks else "user" if message.get("role") == "user" else ""
+
+
+_COUNT = "messages/count_tokens"
+ANTHROPIC = Dialect(
+    "anthropic",
+    (
+        Operation("messages", "/messages", _read_message, _edit, _meter_reply, "chat"),
+        Operation(_COUNT, f"/{_COUNT}", _read_count, _edit, _meter_reply, "count_tokens", is_free=True),
+    ),
+    _count_tool_rounds,
+    _meter_event,
+    _error_body,
+    _error_frame,
+    _error_status,
+    key_header="x-api-key",
+)

@@ -1,22 +1,20 @@
 """What each wire format supplies, and the little that they share."""
 
-import json
-from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
 from gateway.billing.prices import Demand
 from gateway.billing.rates import Usage
-from gateway.errors import AgentError, Category, Code
+from gateway.errors import AgentError, Code
+from gateway.errors.error import failure
 from gateway.formats.json_body import Fields, invalid
-
-Json = dict[str, Any]
-
-_LARGEST_COUNT = 10**9
-_NOT_REPEATED = ("error", "status", "message")
+from gateway.formats.json_values import Json
 
 
 class Signal(Enum):
@@ -31,12 +29,11 @@ class Signal(Enum):
 
 
 class ModelRequest(msgspec.Struct):
+    operation: "Operation"
     fields: Fields
-    operation: str
     model: str
-    stream: bool
     demand: Demand
-    is_free: bool = False
+    stream: bool = False
     wants_usage: bool = True
     is_background: bool = False
     continues: str | None = None  # the id of a stored reply
@@ -65,44 +62,47 @@ class Meter(msgspec.Struct):
     notes: dict[Any, Any] = msgspec.field(default_factory=dict)  # the dialect's own, between events
 
 
-class Dialect(ABC):
+@dataclass(frozen=True)
+class Operation:
+    """One endpoint of a dialect."""
+
+    name: str  # as the caller's path spells it
+    path: str  # below a provider's base URL; {model} stands for the model's name
+    read: Callable[["Operation", Fields, str, int], ModelRequest]  # also given the model, and the body's size
+    edit: Callable[[ModelRequest, Edits], Json]  # returns the top-level fields to replace
+    meter_reply: Callable[[Json, Meter], bool]  # for a plain reply; says whether it holds an ordinary result
+    trace_name: str  # its gen_ai.operation.name
+    is_free: bool = False
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """A wire format: its operations, and what they share."""
+
     name: str
-    key_header = "authorization"
-    ends_with_done = False
+    operations: tuple[Operation, ...]
+    count_tool_rounds: Callable[[Fields], int]  # how often the model has called tools since the user last spoke
+    meter_event: Callable[[Json, Meter], Signal]
+    error_body: Callable[[AgentError, Json], Json]  # given the error document
+    error_frame: Callable[[AgentError, Json, Meter], bytes]  # ends a stream that has begun
+    error_status: Callable[[AgentError], int] = field(default=attrgetter("status"))
+    key_header: str = "authorization"
+    ends_with_done: bool = False
 
-    @abstractmethod
-    def read(self, operation: str, fields: Fields, size: int, model: str | None) -> ModelRequest:
-        """`model` is the one that the path names, if it does."""
+    def read(self, operation_name: str, fields: Fields, size: int, path_model: str | None) -> ModelRequest:
+        """`path_model` is the model that the path names, if it does."""
+        operation = self._by_name.get(operation_name)
+        if operation is None:
+            hint = f"Use {', '.join(self._by_name)}."
+            raise failure(Code.NOT_FOUND, "The gateway does not serve that method.", hint=hint)
+        return operation.read(operation, fields, _model_of(fields, path_model), size)
 
-    @abstractmethod
-    def changes(self, request: ModelRequest, edits: Edits) -> Json:
-        """The top-level fields to replace."""
-
-    @abstractmethod
-    def tool_rounds(self, request: ModelRequest) -> int:
-        """How many times the model has called tools since the user last spoke."""
-
-    @abstractmethod
-    def observe_event(self, event: Json, meter: Meter) -> Signal: ...
-
-    @abstractmethod
-    def observe_reply(self, reply: Json, meter: Meter) -> bool:
-        """Meters a plain reply, and says whether it holds an ordinary result."""
-
-    @abstractmethod
-    def error_body(self, error: AgentError, document: Json) -> Json: ...
-
-    def error_frame(self, error: AgentError, document: Json, meter: Meter) -> bytes:
-        return sse(self.error_body(error, document))
-
-    def error_status(self, error: AgentError) -> int:
-        return error.status
-
-    def path(self, request: ModelRequest, model: str) -> str:
-        return f"/{request.operation}"
+    @cached_property
+    def _by_name(self) -> dict[str, Operation]:
+        return {operation.name: operation for operation in self.operations}
 
 
-def model_of(fields: Fields, from_path: str | None) -> str:
+def _model_of(fields: Fields, from_path: str | None) -> str:
     model = from_path or fields.get("model", str)
     if not model:
         raise invalid("The request has no model.", "Set model to a name from GET /v1/models.")
@@ -125,74 +125,3 @@ def rounds_since_user(turns: Iterable[str]) -> int:
             rounds += 1
         previous = turn or previous
     return rounds
-
-
-def kept_native(error: AgentError) -> Json | None:
-    """The upstream's type and code, where the request was at fault: agents match on them."""
-    at_fault = error.category in (Category.CONTEXT, Category.INVALID_INPUT, Category.SECURITY)
-    if error.native is not None and (at_fault or error.error_code in (Code.MODEL_NOT_FOUND, Code.UPSTREAM_REJECTED)):
-        return dict(error.native)
-    return None
-
-
-def shown_message(error: AgentError) -> str:
-    """SDKs and agents show the message alone, so the hint goes inside it, except after wording that they match."""
-    if kept_native(error) is not None:
-        return error.message
-    return f"{error.message}{'' if error.message.endswith(('.', '?', '!')) else '.'} {error.recovery_hint}"
-
-
-def with_native(document: Json, native: Json) -> Json:
-    """The document with `error` as a dialect's own object, which repeats its fields."""
-    repeated = {name: value for name, value in document.items() if name not in _NOT_REPEATED}
-    return {**document, "error": {**native, **repeated}, "message": native["message"]}
-
-
-def sse(data: Json, event: str | None = None) -> bytes:
-    return (f"event: {event}\n".encode() if event else b"") + b"data: " + msgspec.json.encode(data) + b"\n\n"
-
-
-def parse_reply(data: bytes) -> Any:
-    """An upstream's JSON, or None if it is not JSON."""
-    try:
-        try:
-            return msgspec.json.decode(data)
-        except ValueError:
-            # Model servers do send -Infinity as a logprob, and half a surrogate pair as a token. SDKs accept both.
-            return json.loads(data.decode(errors="replace"))
-    except (ValueError, RecursionError):
-        return None
-
-
-# A reply may have any shape, and none may make metering raise.
-
-
-def as_object(value: Any) -> Json:
-    return value if type(value) is dict else {}
-
-
-def as_objects(value: Any) -> list[Json]:
-    return [item for item in value if type(item) is dict] if type(value) is list else []
-
-
-def as_text(value: Any) -> str:
-    return value if type(value) is str else ""
-
-
-def as_count(value: Any) -> int:
-    return int(value) if value and is_count(value) else 0
-
-
-def is_count(value: Any) -> bool:
-    return type(value) in (int, float) and 0 <= value <= _LARGEST_COUNT
-
-
-def text_size(value: Any, depth: int = 4) -> int:
-    """The characters in a piece of output, whichever of its fields hold them."""
-    if type(value) is str:
-        return len(value)
-    if depth and type(value) is dict:
-        return sum(text_size(item, depth - 1) for name, item in value.items() if name not in ("role", "type"))
-    if depth and type(value) is list:
-        return sum(text_size(item, depth - 1) for item in value)
-    return 0

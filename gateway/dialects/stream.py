@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from gateway.dialects.base import Dialect, Meter, Signal, parse_reply
+from gateway.dialects.base import Dialect, Meter, Signal
 from gateway.errors import AgentError, Code
 from gateway.errors.classifier import classify_event
 from gateway.errors.error import failure
-from gateway.formats.sse import Splitter, parse_event
+from gateway.formats.json_values import parse_reply
+from gateway.formats.sse import EventSplitter, parse_event
 
 
 class Scanner:
@@ -15,12 +16,14 @@ class Scanner:
     The terminal event stays in `tail`, to leave once the call is charged. A failed event never comes out.
     """
 
-    def __init__(self, dialect: Dialect, meter: Meter, *, keep_usage: bool, most_bytes: int) -> None:
+    def __init__(
+        self, dialect: Dialect, splitter: EventSplitter, meter: Meter, *, keep_usage: bool, most_bytes: int
+    ) -> None:
         self._dialect = dialect
         self._meter = meter
         self._keep_usage = keep_usage
         self._most_bytes = most_bytes
-        self._splitter = Splitter()
+        self._splitter = splitter
         self._ready = bytearray()
         self.tail = bytearray()
         self.has_content = False
@@ -103,7 +106,7 @@ class Scanner:
         event: Any = parse_reply(data)
         if event is None and data != b"null":
             return self._cut()
-        signal = self._dialect.observe_event(event, self._meter) if type(event) is dict else Signal.OPENING
+        signal = self._dialect.meter_event(event, self._meter) if type(event) is dict else Signal.OPENING
         if signal is Signal.FAILURE:
             self.fail(classify_event(event))
         return signal

@@ -18,6 +18,8 @@ class AgentError(Exception):
     about_account = False
     # The upstream's wording, after the gateway put its own in `message`. For the audit log alone.
     withheld: str | None = None
+    # Set when the gateway's own rules refused the call: the reason, as the audit gives it.
+    denial: str | None = None
 
     def __init__(
         self,
@@ -113,6 +115,12 @@ def failure(
         retry_after=retry_after,
         status=status,
     )
+
+
+def as_denial(error: E, reason: str | None = None) -> E:
+    """Marks an error as a refusal by the gateway's rules. With no `reason`, the audit gives its message."""
+    error.denial = reason or error.message
+    return error
 
 
 def in_own_words(error: AgentError) -> AgentError:

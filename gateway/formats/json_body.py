@@ -15,6 +15,7 @@ from gateway.errors.error import failure
 
 T = TypeVar("T")
 
+BODY = "The request body"
 _MOST_FIELDS = 1000
 _LARGEST_COUNT = 2**31
 _TYPE_NAMES: dict[type, str] = {str: "a string", int: "an integer", bool: "true or false", list: "an array"}
@@ -36,7 +37,7 @@ _MEMBERS = dict[_Name, Raw]
 class Fields:
     """The members of one JSON object, each still as the bytes that came."""
 
-    def __init__(self, body: bytes | Raw, prefix: str = "") -> None:
+    def __init__(self, body: bytes | Raw, prefix: str = "", subject: str = BODY) -> None:
         self._body = body
         self._prefix = prefix
         self._spellings: dict[str, list[str]] = {}
@@ -44,7 +45,7 @@ class Fields:
         try:
             self._members: dict[str, Raw] = msgspec.json.decode(body, type=_MEMBERS, dec_hook=self._note)
         except msgspec.ValidationError:
-            raise invalid(f"{prefix.rstrip('.') or 'The request body'} must be a JSON object.") from None
+            raise invalid(f"{prefix.rstrip('.') or subject} must be a JSON object.") from None
 
     def _note(self, _: type, name: str) -> _Name:
         self._count += 1
@@ -112,22 +113,23 @@ class Fields:
         return invalid(f"{self._prefix}{name} must be {_TYPE_NAMES.get(kind, 'an object')}.")
 
 
-def read_object(body: bytes, max_depth: int) -> Fields:
-    """The request's top-level fields, once the whole body is known to be JSON of a bearable depth."""
+def read_object(body: bytes, max_depth: int, subject: str = BODY) -> Fields:
+    """The request's top-level fields, once the whole body is known to be JSON of a bearable depth.
+
+    `subject` is what errors call the body.
+    """
     body = body.removeprefix(codecs.BOM_UTF8)
     if not body or body.isspace():
-        raise invalid("The request body is empty.", "Send a JSON object.")
+        raise invalid(f"{subject} is empty.", "Send a JSON object.")
     try:
         if not body.isascii():
             deque(codecs.iterdecode(_pieces(body), "utf-8"), maxlen=0)
-        fields = Fields(body)
+        fields = Fields(body, subject=subject)
         too_deep = _is_deeper_than(max_depth, body)
     except UnicodeError:
-        raise invalid("The request body is not valid JSON: it is not UTF-8.") from None
+        raise invalid(f"{subject} is not valid JSON: it is not UTF-8.") from None
     except msgspec.DecodeError as error:
-        raise invalid(
-            f"The request body is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}."
-        ) from None
+        raise invalid(f"{subject} is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}.") from None
     except RecursionError:
         too_deep = True
     if too_deep:

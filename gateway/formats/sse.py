@@ -1,7 +1,9 @@
 """Server-sent events: cuts a byte stream into whole events, wherever its chunks end."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
 
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
 _PASSIVE_FIELDS = (b"", b"id", b"retry")
@@ -13,12 +15,18 @@ class Event(NamedTuple):
     stray: bytes = b""  # lines that are no part of the format. Some servers write their errors so.
 
 
-class Splitter:
-    def __init__(self) -> None:
-        self.rest = bytearray()  # the start of an event that has not ended
+class EventSplitter(Protocol):
+    rest: bytearray  # the start of an event that has not ended
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The events that this chunk completes, each with its blank line."""
+        """The server-sent events that this chunk completes, each with its blank line."""
+
+
+class Splitter:
+    def __init__(self) -> None:
+        self.rest = bytearray()
+
+    def feed(self, chunk: bytes) -> list[bytes]:
         rest = self.rest
         searched = max(0, len(rest) - 2)
         rest += chunk
@@ -28,6 +36,10 @@ class Splitter:
             start = blank.end()
         del rest[:start]
         return events
+
+
+def encode_event(data: Any, name: str | None = None) -> bytes:
+    return (f"event: {name}\n".encode() if name else b"") + b"data: " + msgspec.json.encode(data) + b"\n\n"
 
 
 def parse_event(raw: bytes) -> Event:

@@ -18,14 +18,14 @@ class LoopGuard:
     def __init__(self, limiter: Limiter, key_id: str, thread: str | None, tool: str, arguments: bytes) -> None:
         self._limiter = limiter
         self._scope = repr((key_id, thread or None, tool)).encode()
-        self.arguments = arguments
+        self._arguments = arguments
         self._has_thread = bool(thread)
         self._failures = 0
 
     async def check(self) -> None:
         """Raises if this very call was fatal within the last minute."""
         self._failures = await self._limiter.count(self._streak())
-        if self._failures >= _FATAL_FAILURE and await self._limiter.count(self._name("fatal", self.arguments)):
+        if self._failures >= _FATAL_FAILURE and await self._limiter.count(self._name("fatal", self._arguments)):
             message = f"This call was not sent again: it has failed {self._failures} times."
             raise failure(Code.RETRY_LIMIT_EXCEEDED, message, retry_count=self._failures - 1)
 
@@ -41,13 +41,13 @@ class LoopGuard:
         error = error.with_metadata(retry_count=failures - 1)
         if failures < _FATAL_FAILURE:
             return error
-        await self._limiter.bump(self._name("fatal", self.arguments), _KEPT_AWAY_FOR)
+        await self._limiter.bump(self._name("fatal", self._arguments), _KEPT_AWAY_FOR)
         message = f"This call has failed {failures} times. The last failure: {error.message}"
         fatal = failure(Code.RETRY_LIMIT_EXCEEDED, message, **error.metadata, last_error_code=error.error_code.value)
         return changed(fatal, withheld=error.withheld)
 
     def _streak(self) -> str:
-        return self._name("failures", b"" if self._has_thread else self.arguments)
+        return self._name("failures", b"" if self._has_thread else self._arguments)
 
     def _name(self, kind: str, arguments: bytes) -> str:
         return f"{kind}:{hashlib.sha256(self._scope + arguments).hexdigest()}"

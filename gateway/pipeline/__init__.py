@@ -1,1 +1,1 @@
-"""The one path that every call takes, and what each kind of call supplies to it."""
+"""The steps that every call takes: admit, hold, retry, settle, record. It names no kind of call."""

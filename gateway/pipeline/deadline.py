@@ -2,6 +2,7 @@
 
 import asyncio
 from types import TracebackType
+from typing import Self
 
 from gateway.errors import Code
 from gateway.errors.error import failure
@@ -13,33 +14,39 @@ class Deadline:
     """Ends the work inside it when time is up or something interrupts it, by raising the reason."""
 
     def __init__(self, call: Call, running: "set[Deadline]") -> None:
+        task = asyncio.current_task()
+        assert task is not None
         self._call = call
         self._running = running
-        self.task = asyncio.current_task()
+        self._task = task
         self._reason: Exception | None = None
 
     def check_time(self, now: float) -> None:
         """Called now and then, which is cheaper than a timer for each call."""
-        if now - self._call.started >= self._call.rules.config.timeouts.total:
+        timeouts = self._call.rules.config.timeouts
+        if now - self._call.started >= timeouts.total:
             self.interrupt(failure(Code.TIMEOUT, "The call ran past the gateway's deadline."))
-        elif self._call.downstream.is_overdue(self._call.rules.config.timeouts.request):
+        elif self._call.downstream.is_overdue(timeouts.request):
             self.interrupt(too_slow())
 
-    def interrupt(self, reason: Exception) -> None:
-        if isinstance(reason, HangUp) and not self._call.stops_on_hang_up:
-            return
-        if self._reason is None and self.task:
-            self._reason = reason
-            self.task.cancel()
+    def stop_on_hang_up(self) -> None:
+        downstream = self._call.downstream
+        if downstream.has_hung_up:
+            raise HangUp
+        downstream.on_hang_up = lambda: self.interrupt(HangUp())
+        downstream.watch_for_hang_up()
 
-    def __enter__(self) -> None:
+    def interrupt(self, reason: Exception) -> None:
+        if self._reason is None:
+            self._reason = reason
+            self._task.cancel()
+
+    def __enter__(self) -> Self:
         self._running.add(self)
-        self._call.downstream.on_hang_up = lambda: self.interrupt(HangUp())
-        self._call.services.metrics.add("in_flight", self._call.record.kind)
+        return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._running.discard(self)
-        self._call.downstream.close()
-        self._call.services.metrics.add("in_flight", self._call.record.kind, amount=-1)
-        if self._reason and self.task and not self.task.uncancel() and kind is asyncio.CancelledError:
+        self._call.downstream.stop_watching()
+        if self._reason and not self._task.uncancel() and kind is asyncio.CancelledError:
             raise self._reason from None

@@ -2,9 +2,10 @@
 
 import asyncio
 import io
+import re
 import time
 from collections.abc import Callable
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from starlette.types import Message, Receive, Scope, Send
 
@@ -15,6 +16,7 @@ from gateway.formats.http import Headers
 from gateway.formats.json_body import invalid
 
 _JUST_ARRIVED = 0.05
+_HOST_HEADER = re.compile(r"[A-Za-z0-9._:\[\]-]{1,260}")
 
 
 class HangUp(Exception):
@@ -30,19 +32,18 @@ class Downstream:
         self.method: str = scope["method"]
         self.path = raw_route_path(scope)
         self.query: str = scope.get("query_string", b"").decode("latin-1")
-        self.scheme: str = scope.get("scheme", "http")
-        self.root_path: str = scope.get("root_path", "")
         self.raw_headers: Headers = list(scope["headers"])  # a copy, since some servers append trailers later
         self.headers = dict(self.raw_headers)
         self.has_more = True  # of the request's body
-        self.has_begun = False  # once true, the status and headers have left
+        self.status: int | None = None  # set once the reply's status and headers have left
+        self.has_hung_up = False
         self.on_hang_up: Callable[[], None] | None = None
+        self._scope = scope
         self._receive = receive
         self._send = send
         self._arrived_at = time.monotonic()
         self._received: int | None = None  # until the body is first read
         self._is_receiving = False
-        self._has_hung_up = False
         self._wants_watcher = False
         self._watcher: asyncio.Task[None] | None = None
 
@@ -54,6 +55,14 @@ class Downstream:
     def declared_length(self) -> int | None:
         length = self.headers.get(b"content-length", b"")
         return int(length) if length.isdigit() else None
+
+    def base_url(self, public_url: str | None, default_host: str) -> str:
+        """Where the caller reaches the app. A `public_url` that has a path names the mount point too."""
+        url, host = (public_url or "").rstrip("/"), self.header(b"host") or ""
+        if urlsplit(url).path:
+            return url
+        url = url or f"{self._scope.get('scheme', 'http')}://{host if _HOST_HEADER.fullmatch(host) else default_host}"
+        return url + quote(self._scope.get("root_path", "").rstrip("/"))
 
     def is_overdue(self, timeout: float) -> bool:
         """Whether the request is still awaited, this long after it began."""
@@ -110,16 +119,16 @@ class Downstream:
             return
         self.watch_for_hang_up()
         await asyncio.sleep(0)  # the watcher's turn
-        if self._has_hung_up:
+        if self.has_hung_up:
             raise HangUp
 
-    def close(self) -> None:
+    def stop_watching(self) -> None:
         watcher, self._watcher, self._wants_watcher, self.on_hang_up = self._watcher, None, False, None
         if watcher:
             watcher.cancel()
 
     async def begin(self, status: int, headers: Headers) -> None:
-        self.has_begun = True
+        self.status = status
         await self._write({"type": "http.response.start", "status": status, "headers": headers})
 
     async def write(self, chunk: bytes, *, last: bool = False) -> None:
@@ -138,7 +147,7 @@ class Downstream:
         self._note_hang_up()
 
     def _note_hang_up(self) -> None:
-        self._has_hung_up = True
+        self.has_hung_up = True
         if self.on_hang_up:
             self.on_hang_up()
 

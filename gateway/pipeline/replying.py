@@ -1,16 +1,19 @@
 """Sends the reply. Every failure becomes one here, in the way that suits how much has already left."""
 
 import logging
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
+
+from msgspec import Struct
 
 from gateway.billing.money import usd
 from gateway.errors import AgentError, Code
 from gateway.errors.document import document, error_headers
 from gateway.errors.error import changed, drop_tracebacks, failure
 from gateway.formats.http import Headers
-from gateway.pipeline.call import Call, Kind, Reply
-from gateway.pipeline.downstream import HangUp, ReplyAborted
+from gateway.pipeline.call import Call
+from gateway.pipeline.downstream import Downstream, HangUp, ReplyAborted
+from gateway.pipeline.handler import CallHandler, LastChunk, Outcome, Reply
 from gateway.store.database import StoreError
 from gateway.store.ledger import store_is_down
 
@@ -19,26 +22,18 @@ log = logging.getLogger("gateway")
 _HUNG_UP = 499  # in the audit alone: nobody is there to be sent it
 
 
-async def relay(call: Call, reply: Reply) -> None:
-    """Sends all of a streamed reply but its last bytes."""
-    if reply.stream is None:
-        return
-    async with aclosing(reply.stream) as chunks:
-        call.stops_on_hang_up = True
-        call.downstream.watch_for_hang_up()
-        await call.downstream.check_connected()
-        call.record.status = reply.status
-        await call.downstream.begin(reply.status, _all_headers(call, reply))
-        async for chunk in chunks:
-            await call.downstream.write(chunk)
+class Ending(Struct, frozen=True):
+    """What the caller is told."""
+
+    status: int
+    reply: Reply | None = None  # what is still to be sent. None cuts the connection
+    error: AgentError | None = None
 
 
-def note_failure(call: Call, error: Exception) -> None:
-    if isinstance(error, HangUp):
-        call.hung_up = True
-    else:
-        call.error = error_for(error, call.id)
-    drop_tracebacks(error)
+def outcome_of(cause: Exception, request_id: str) -> Outcome:
+    error = None if isinstance(cause, HangUp) else error_for(cause, request_id)
+    drop_tracebacks(cause)
+    return Outcome(error=error, denial=error.denial) if error else Outcome(hung_up=True)
 
 
 def error_for(cause: Exception, request_id: str) -> AgentError:
@@ -51,60 +46,64 @@ def error_for(cause: Exception, request_id: str) -> AgentError:
     return failure(Code.INTERNAL_ERROR)
 
 
-def final_reply(call: Call, kind: Kind[Any], reply: Reply | None) -> Reply | None:
-    """What is still to be sent, with the outcome put in the record. None means that the connection is to be cut."""
-    if call.error is None:
-        call.record.status = _HUNG_UP if call.hung_up or reply is None else reply.status
-        return None if call.hung_up else reply
+def ending_of(call: Call, handler: CallHandler[Any], outcome: Outcome, attempts: int, now: float) -> Ending:
+    if outcome.error is None:
+        return Ending(outcome.reply.status, outcome.reply) if outcome.reply else Ending(_HUNG_UP)
     try:
-        call.error = kind.explain(call.error)
-        return _told(call, kind, call.error)
+        return _error_ending(call, handler, handler.explain(outcome.error), attempts, now)
     except Exception as bug:  # the call must still be settled
-        note_failure(call, bug)
-        return _told(call, Kind(call), call.error)
+        return _error_ending(call, CallHandler(call), error_for(bug, call.id), attempts, now)
 
 
-async def finish(call: Call, reply: Reply | None) -> None:
-    exchange = call.downstream
+def all_headers(reply: Reply, request_id: str, attempts: int, own: Headers) -> Headers:
+    """An upstream's header comes before the one of the same name in `own`."""
+    id, taken = request_id.encode(), dict(reply.headers)
+    ids = (b"x-request-id", id), (b"request-id", id), (b"x-gateway-attempts", b"%d" % attempts)
+    return [*reply.headers, *ids, *[header for header in own if header[0] not in taken]]
+
+
+def cost_header(cost: int) -> tuple[bytes, bytes]:
+    return b"x-gateway-cost-usd", usd(cost).encode()
+
+
+async def relay(downstream: Downstream, reply: Reply, headers: Headers) -> Reply:
+    """Sends a streamed reply, and returns what must wait for the charge."""
+    assert reply.stream is not None
+    async with aclosing(reply.stream) as chunks:
+        await downstream.begin(reply.status, headers)
+        async for chunk in chunks:
+            if isinstance(chunk, LastChunk):
+                return Reply(reply.status, body=bytes(chunk))
+            await downstream.write(chunk)
+    return Reply(reply.status)
+
+
+async def finish(downstream: Downstream, ending: Ending, headers: Headers) -> None:
+    """Sends what is left. `headers` are used if the reply has not begun."""
+    reply = ending.reply
     if reply is None:
-        if not call.hung_up:
-            raise ReplyAborted
-    elif exchange.has_begun:
-        await exchange.write(reply.body, last=True)
-    else:
-        headers = _all_headers(call, reply)
-        if reply.status == 408:
-            headers.append((b"connection", b"close"))
-        if call.has_held:
-            headers.append((b"x-gateway-cost-usd", usd(call.record.cost).encode()))
-        if reply.status not in (204, 304) and (reply.body or exchange.method != "HEAD"):
-            headers.append((b"content-length", b"%d" % len(reply.body)))
-        await exchange.begin(reply.status, headers)
-        await exchange.write(reply.body, last=True)
+        if ending.error:
+            raise ReplyAborted(f"The reply was cut off on purpose, after {ending.error.error_code}")
+        return
+    with suppress(HangUp):
+        if downstream.status is None:
+            if reply.status not in (204, 304) and (reply.body or downstream.method != "HEAD"):
+                headers = [*headers, (b"content-length", b"%d" % len(reply.body))]
+            await downstream.begin(reply.status, headers)
+        await downstream.write(reply.body, last=True)
 
 
-def _told(call: Call, kind: Kind[Any], error: AgentError) -> Reply | None:
-    record, redactor = call.record, call.rules.redactor
-    metadata = {**error.metadata, "attempts": record.attempts} if record.attempts else error.metadata
+def _error_ending(call: Call, handler: CallHandler[Any], error: AgentError, attempts: int, now: float) -> Ending:
+    redactor = call.rules.redactor
+    metadata = {**error.metadata, "attempts": attempts} if attempts else error.metadata
     error = changed(error, message=redactor.text(error.message), native=redactor.value(error.native), metadata=metadata)
-    record.error_code, record.hint = error.error_code.value, error.recovery_hint
-    record.upstream_message = error.withheld or record.upstream_message
-    if error.error_code is Code.DOMAIN_NOT_ALLOWED:
-        call.note_refusal(error)
-    fields = redactor.value(document(error, call.id, call.services.clock.time()))
-    if call.downstream.has_begun:
-        frame = kind.error_frame(error, fields)
-        return None if frame is None else Reply(error.status, body=frame)
-    reply = kind.error_reply(error, fields)
-    stated = error_headers(error, retried=record.attempts > 1)
-    reply.headers = [header for header in reply.headers if header[0] not in dict(stated)] + stated
-    record.status = reply.status
-    return reply
-
-
-def _all_headers(call: Call, reply: Reply) -> Headers:
-    """On a fetch, an upstream's header comes before the gateway's of the same name."""
-    request_id, taken = call.id.encode(), dict(reply.headers)
-    own = [header for header in call.headers if header[0] not in taken]
-    attempts = (b"x-gateway-attempts", b"%d" % call.record.attempts)
-    return [*reply.headers, (b"x-request-id", request_id), (b"request-id", request_id), attempts, *own]
+    fields = redactor.value(document(error, call.id, now))
+    if (status := call.downstream.status) is not None:
+        frame = handler.error_frame(error, fields)
+        return Ending(status, None if frame is None else Reply(status, body=frame), error)
+    reply = handler.error_reply(error, fields)
+    stated = error_headers(error, retried=attempts > 1)
+    if error.status == 408:  # the rest of the request may still come
+        stated.append((b"connection", b"close"))
+    headers = [header for header in reply.headers if header[0] not in dict(stated)] + stated
+    return Ending(reply.status, Reply(reply.status, headers, reply.body), error)

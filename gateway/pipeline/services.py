@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass, field
 
 from gateway.common.clock import Clock
+from gateway.identity.keys import KeyAuthenticator
 from gateway.limits.limiter import Limiter
 from gateway.rules.rulebook import Rulebook
 from gateway.store.serving import Store
@@ -20,6 +21,7 @@ class Services:
     rules: Rulebook  # these two are replaced by a reload
     transports: Transports
     store: Store
+    authenticator: KeyAuthenticator
     limiter: Limiter
     audit: LineWriter
     clock: Clock

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from gateway.access import PermissionDenied
 from gateway.access.allowlist import HostPattern
 from gateway.access.hosts import Origin, Path, canonical_path, split_authority
-from gateway.access.keys import Key
 from gateway.access.policy import ACTION_OF_METHOD
 from gateway.config.schema import Host, Upstream
 from gateway.formats.json_body import invalid
+from gateway.identity.principal import Principal
 from gateway.rules.rulebook import Rulebook
 
 _HONOUR_IDEMPOTENCY_KEYS = ("api.stripe.com",)
@@ -62,20 +62,20 @@ def read_fetch(rules: Rulebook, method: str, authority: str, raw_path: str) -> F
 
 
 def authorise_fetch(
-    rules: Rulebook, key: Key, fetch: Fetch, *, brings_credentials: bool
+    rules: Rulebook, principal: Principal, fetch: Fetch, *, brings_credentials: bool
 ) -> tuple[Destination, str | None]:
     """Also returns why the call would have been refused, if it passes only because of observe mode."""
-    passage = rules.egress.check(fetch.origin, key.org)
-    lacks_grant = rules.authorise(key, fetch.action, fetch.resource)
+    passage = rules.egress.check(fetch.origin, principal.org)
+    lacks_grant = rules.authorise(principal, fetch.action, fetch.resource)
     for server, url in rules.mcp_urls.items():  # or its policies and sessions would not bind
         if url.origin == fetch.origin and url.can_make(fetch.path):
             reason = f"The MCP server {server} is reached only at /mcp/{server}"
-            raise PermissionDenied(reason, rules.actor_of(key), fetch.action, fetch.resource)
+            raise PermissionDenied(reason, rules.actor_of(principal), fetch.action, fetch.resource)
     settings = rules.egress.entry_for(fetch.origin) or _NO_ENTRY
     headers = {} if brings_credentials else credentials_of(settings)
-    if headers and not settings.serves(key.org):
-        reason = f"The credentials for {fetch.origin.authority} do not serve the organisation {key.org}"
-        raise PermissionDenied(reason, rules.actor_of(key), fetch.action, fetch.resource)
+    if headers and not settings.serves(principal.org):
+        reason = f"The credentials for {fetch.origin.authority} do not serve the organisation {principal.org}"
+        raise PermissionDenied(reason, rules.actor_of(principal), fetch.action, fetch.resource)
     label = _label(passage.pattern)
     return Destination(fetch.origin, label, f"host:{label}", settings, headers), passage.would_deny or lacks_grant
 

@@ -6,7 +6,7 @@ from gateway.access.allowlist import HostList, HostPattern, parse_pattern
 from gateway.access.hosts import Origin
 from gateway.config.schema import Config, Host
 from gateway.errors import AgentError, Code
-from gateway.errors.error import failure
+from gateway.errors.error import as_denial, failure
 
 _MOST_LISTED = 50
 
@@ -75,5 +75,6 @@ class EgressRules:
                 break
             if self.allow.permitting(pattern.origin) and not self.is_denied(pattern.origin, org):
                 listed.append(str(pattern))
-        message = f"Fetch to {origin.authority} is not allowed. Allowed domains: {', '.join(listed) or 'none'}"
-        return failure(Code.DOMAIN_NOT_ALLOWED, message, host=origin.authority)
+        reason = f"Fetch to {origin.authority} is not allowed."
+        message = f"{reason} Allowed domains: {', '.join(listed) or 'none'}"
+        return as_denial(failure(Code.DOMAIN_NOT_ALLOWED, message, host=origin.authority), reason)

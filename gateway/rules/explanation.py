@@ -9,10 +9,10 @@ from urllib.parse import unquote
 from gateway.access import PermissionDenied
 from gateway.access.addresses import AddressRule, literal_address
 from gateway.access.hosts import origin_of
-from gateway.access.keys import Key
 from gateway.access.policy import ACTION_OF_METHOD
 from gateway.errors import AgentError
 from gateway.formats.json_body import invalid
+from gateway.identity.principal import Principal
 from gateway.rules.destinations import authorise_fetch, read_fetch
 from gateway.rules.rulebook import Rulebook
 from gateway.rules.tools import WHOLE_SERVER, authorise_mcp, authorise_tool
@@ -36,31 +36,31 @@ class Explanation:
         return self.decision != "deny"
 
 
-def explain(rules: Rulebook, key: Key, method: str, target: str) -> list[Explanation]:
+def explain(rules: Rulebook, principal: Principal, method: str, target: str) -> list[Explanation]:
     """One explanation, or one for each target of an alias. The call passes if any does."""
     named = _NAMED.fullmatch(target)
     if named is None:
         if any(tool.resource == target for tool in rules.tools.values()):  # a tool's own name for its resource
             action = ACTION_OF_METHOD.get(method.upper(), method.lower())
-            return [_asked(rules, key, action, target, partial(rules.authorise, key, action, target))]
-        return [_explain_fetch(rules, key, method, target)]
+            return [_asked(rules, principal, action, target, partial(rules.authorise, principal, action, target))]
+        return [_explain_fetch(rules, principal, method, target)]
     kind, name = named[1] or named[2], named[3]
     if kind == "model":
         return [
-            _asked(rules, key, "call", f"model:{route.name}", partial(rules.authorise_model, key, route))
+            _asked(rules, principal, "call", f"model:{route.name}", partial(rules.authorise_model, principal, route))
             for route in rules.models.resolve(name)
         ]
     if kind == "tool":
         tool = rules.tools.get(name)
         action, resource = (tool.action, tool.resource) if tool else ("call", f"tool:{name}")
-        return [_asked(rules, key, action, resource, partial(authorise_tool, rules, key, name))]
+        return [_asked(rules, principal, action, resource, partial(authorise_tool, rules, principal, name))]
     server, _, tool_name = name.partition("/")
     tool_name = tool_name or WHOLE_SERVER
-    ask = partial(authorise_mcp, rules, key, server, tool_name)
-    return [_asked(rules, key, "call", f"mcp:{server}/{tool_name}", ask)]
+    ask = partial(authorise_mcp, rules, principal, server, tool_name)
+    return [_asked(rules, principal, "call", f"mcp:{server}/{tool_name}", ask)]
 
 
-def _explain_fetch(rules: Rulebook, key: Key, method: str, target: str) -> Explanation:
+def _explain_fetch(rules: Rulebook, principal: Principal, method: str, target: str) -> Explanation:
     url = _URL.fullmatch(target)
     if url is None:
         raise invalid("Write the target as a URL, model:NAME, tool:NAME or mcp:SERVER/TOOL.")
@@ -73,23 +73,26 @@ def _explain_fetch(rules: Rulebook, key: Key, method: str, target: str) -> Expla
         fetch = replace(fetch, origin=origin_of(f"{url[1]}://{unquote(url[2])}"))
 
     def ask() -> str | None:
-        _, would_deny = authorise_fetch(rules, key, fetch, brings_credentials=False)
+        _, would_deny = authorise_fetch(rules, principal, fetch, brings_credentials=False)
         if address := literal_address(fetch.origin.host.strip("[]")):
             AddressRule(rules.config.egress.private_networks).check(address, fetch.origin.port)
         return would_deny
 
-    return _asked(rules, key, fetch.action, fetch.resource, ask)
+    return _asked(rules, principal, fetch.action, fetch.resource, ask)
 
 
-def _asked(rules: Rulebook, key: Key, action: str, resource: str, ask: Callable[[], str | None]) -> Explanation:
-    by_policy = rules.decide(key, action, resource)
+def _asked(
+    rules: Rulebook, principal: Principal, action: str, resource: str, ask: Callable[[], str | None]
+) -> Explanation:
+    by_policy = rules.decide(principal, action, resource)
     result = Explanation(action, resource, evaluated_policies=by_policy.evaluated_policies)
     try:
         would_deny = ask()
     except AgentError as refusal:
         result.error_code = refusal.error_code
-        result.reason = refusal.reason if isinstance(refusal, PermissionDenied) else refusal.message
-        result.matched_policy = result.reason.partition("Denied by policy: ")[2] or None
+        result.reason = refusal.message
+        if isinstance(refusal, PermissionDenied):
+            result.reason, result.matched_policy = refusal.reason, refusal.matched_policy or None
     else:
         result.decision, result.matched_policy = "would_deny" if would_deny else "allow", by_policy.matched_policy
         result.reason = would_deny or (by_policy.reason if by_policy.allowed else "A policy allows part of it")

@@ -5,14 +5,14 @@ from dataclasses import replace
 from fractions import Fraction
 
 from gateway.access import Actor, Decision, PermissionDenied, Policy, can_perform
-from gateway.access.keys import Key
 from gateway.access.redaction import Redactor
 from gateway.common.bounded import BoundedMap
 from gateway.config.load import Loaded
 from gateway.config.schema import Agent, LimitSettings
 from gateway.config.secrets import reveal
 from gateway.errors import Code
-from gateway.errors.error import failure
+from gateway.errors.error import as_denial, failure
+from gateway.identity.principal import Principal
 from gateway.limits.buckets import Limit, Scope
 from gateway.rules.declared import DeclaredTool
 from gateway.rules.egress import EgressRules
@@ -49,53 +49,60 @@ class Rulebook:
         self._passed_models: BoundedMap[Hashable, str | None] = BoundedMap(10_000)
         self._limits: dict[tuple[str | None, str | None], tuple[Limit, Limit]] = {}
 
-    def agent_of(self, key: Key) -> Agent:
-        return self.config.agents.get(key.agent or "", _NO_AGENT)
+    def agent_of(self, principal: Principal) -> Agent:
+        return self.config.agents.get(principal.agent or "", _NO_AGENT)
 
-    def actor_of(self, key: Key) -> Actor:
-        return Actor(key.id, key.org, (*key.roles, *self.agent_of(key).roles), key.admin, key.system)
+    def actor_of(self, principal: Principal) -> Actor:
+        return Actor(
+            principal.key_id,
+            principal.org,
+            (*principal.roles, *self.agent_of(principal).roles),
+            principal.admin,
+            principal.system,
+        )
 
-    def decide(self, key: Key, action: str, resource: str) -> Decision:
-        if not key.admin and (missing := self._missing_from_config(key)):
+    def decide(self, principal: Principal, action: str, resource: str) -> Decision:
+        if not principal.admin and (missing := self._missing_from_config(principal)):
             # What was removed may have held a deny, so the rest of the key's roles cannot be trusted alone.
             return Decision(False, f"{missing} is not in the config", matched_policy="")
-        return can_perform(self.actor_of(key), action, resource, self.roles)
+        return can_perform(self.actor_of(principal), action, resource, self.roles)
 
-    def authorise(self, key: Key, action: str, resource: str) -> str | None:
+    def authorise(self, principal: Principal, action: str, resource: str) -> str | None:
         """Raises PermissionDenied. In observe mode a missing grant passes, and its reason is returned."""
-        decision = self.decide(key, action, resource)
+        decision = self.decide(principal, action, resource)
         if decision.allowed:
             return None
         if self.egress.is_observing and decision.matched_policy is None:
             return decision.reason
-        raise PermissionDenied(decision.reason, self.actor_of(key), action, resource)
+        actor = self.actor_of(principal)
+        raise PermissionDenied(decision.reason, actor, action, resource, matched_policy=decision.matched_policy)
 
-    def authorise_model(self, key: Key, route: Route) -> str | None:
+    def authorise_model(self, principal: Principal, route: Route) -> str | None:
         """As `authorise`. A provider need not be on the allowlist, but a deny binds it."""
-        asked = (route.name, key.org, key.agent, key.roles, key.admin, key.system)
+        asked = (route.name, principal.org, principal.agent, principal.roles, principal.admin, principal.system)
         if asked in self._passed_models:
             return self._passed_models[asked]
-        if self.egress.is_denied(route.provider.origin, key.org):
+        if self.egress.is_denied(route.provider.origin, principal.org):
             message = f"The host of the provider {route.provider.name} is denied."
-            raise failure(Code.DOMAIN_NOT_ALLOWED, message, hint="Choose a model from another provider.")
-        return self._passed_models.put(asked, self.authorise(key, "call", f"model:{route.name}"))
+            raise as_denial(failure(Code.DOMAIN_NOT_ALLOWED, message, hint="Choose a model from another provider."))
+        return self._passed_models.put(asked, self.authorise(principal, "call", f"model:{route.name}"))
 
-    def scopes_of(self, key: Key) -> tuple[Scope, Scope]:
-        config, org = self.config, key.org.lower()
-        names = (org if org in config.orgs else None, key.agent if key.agent in config.agents else None)
+    def scopes_of(self, principal: Principal) -> tuple[Scope, Scope]:
+        config, org = self.config, principal.org.lower()
+        names = (org if org in config.orgs else None, principal.agent if principal.agent in config.agents else None)
         if names not in self._limits:
             general = [config.limits, *([config.orgs[org].limits] if names[0] else [])]
             self._limits[names] = (
-                _layered(_KEY_LIMIT, [*(limits.key for limits in general), self.agent_of(key).limits.key]),
+                _layered(_KEY_LIMIT, [*(limits.key for limits in general), self.agent_of(principal).limits.key]),
                 _layered(_ORG_LIMIT, [limits.org for limits in general]),
             )
         key_limit, org_limit = self._limits[names]
-        return Scope("key", key.id, key_limit), Scope("org", key.org, org_limit)
+        return Scope("key", principal.key_id, key_limit), Scope("org", principal.org, org_limit)
 
-    def _missing_from_config(self, key: Key) -> str | None:
-        if key.agent and key.agent not in self.config.agents:
-            return f"Agent {key.agent}"
-        return next((f"Role {role}" for role in key.roles if role not in self.roles and role != "system"), None)
+    def _missing_from_config(self, principal: Principal) -> str | None:
+        if principal.agent and principal.agent not in self.config.agents:
+            return f"Agent {principal.agent}"
+        return next((f"Role {role}" for role in principal.roles if role not in self.roles and role != "system"), None)
 
 
 def _naming_hosts_and_tools(policy: Policy) -> Policy:

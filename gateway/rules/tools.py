@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable
 
 from gateway.access import PermissionDenied, can_perform
 from gateway.access.hosts import Origin, Path
-from gateway.access.keys import Key
 from gateway.access.policy import ACTION_OF_METHOD
 from gateway.config.schema import Upstream
 from gateway.errors import AgentError, Code
-from gateway.errors.error import failure
+from gateway.errors.error import as_denial, failure
+from gateway.identity.principal import Principal
 from gateway.rules.declared import DeclaredTool
 from gateway.rules.destinations import Destination, credentials_of, host_resource
 from gateway.rules.rulebook import Rulebook
@@ -22,60 +22,61 @@ from gateway.tools.mcp_access import WHOLE_SERVER as WHOLE_SERVER
 _LONGEST_SHOWN = 80
 
 
-def authorise_tool(rules: Rulebook, key: Key, name: str) -> str | None:
-    tool, listed = rules.tools.get(name), rules.agent_of(key).tools
+def authorise_tool(rules: Rulebook, principal: Principal, name: str) -> str | None:
+    tool, listed = rules.tools.get(name), rules.agent_of(principal).tools
     if tool is None or (listed is not None and name not in listed):
-        raise failure(Code.TOOL_NOT_AVAILABLE, f"Tool not available: {name[:_LONGEST_SHOWN]}")
-    unlisted = rules.egress.check(tool.template.origin, key.org).would_deny
-    lacks_grant = rules.authorise(key, tool.action, tool.resource)
-    _check_denies(rules, key, tool.action, tool.resource, [(tool.action, f"tool:{name}")])
-    check_tool_path(rules, key, tool, tool.template.any_path)
-    _check_org(rules, key, tool.settings, f"tool {name}", tool.action, tool.resource)
+        raise as_denial(failure(Code.TOOL_NOT_AVAILABLE, f"Tool not available: {name[:_LONGEST_SHOWN]}"))
+    unlisted = rules.egress.check(tool.template.origin, principal.org).would_deny
+    lacks_grant = rules.authorise(principal, tool.action, tool.resource)
+    _check_denies(rules, principal, tool.action, tool.resource, [(tool.action, f"tool:{name}")])
+    check_tool_path(rules, principal, tool, tool.template.any_path)
+    _check_org(rules, principal, tool.settings, f"tool {name}", tool.action, tool.resource)
     return unlisted or lacks_grant
 
 
-def check_tool_path(rules: Rulebook, key: Key, tool: DeclaredTool, path: Path) -> None:
+def check_tool_path(rules: Rulebook, principal: Principal, tool: DeclaredTool, path: Path) -> None:
     """A `host:` deny binds a tool by its own action and by its method's."""
     # Some servers decode %2F before they route, so a slash in an argument could reach another tool's endpoint.
     if not tool.template.can_make(path) and any(
         other.template.origin == tool.template.origin and other.template.can_make(path)
         for other in rules.tools.values()
     ):
-        raise invalid_arguments([f"{field_name(name)} must not hold a slash." for name in tool.template.in_path])
+        problems = [f"{field_name(name)} must not hold a slash." for name in tool.template.in_path]
+        raise as_denial(invalid_arguments(problems))
     on_host = host_resource(tool.template.origin, path)
     actions = dict.fromkeys((tool.action, ACTION_OF_METHOD[tool.settings.method]))
-    _check_denies(rules, key, tool.action, tool.resource, [(action, on_host) for action in actions])
+    _check_denies(rules, principal, tool.action, tool.resource, [(action, on_host) for action in actions])
 
 
-def authorise_mcp(rules: Rulebook, key: Key, server: str, tool: str) -> str | None:
+def authorise_mcp(rules: Rulebook, principal: Principal, server: str, tool: str) -> str | None:
     """`tool` is a tool's name, a method such as resources/read, or WHOLE_SERVER."""
     url = rules.mcp_urls.get(server)
     if url is None:
         hint = "Check the server's name in the URL, or ask the gateway's operator to configure it."
-        raise failure(Code.NOT_FOUND, f"The gateway has no MCP server {server[:_LONGEST_SHOWN]}.", hint=hint)
+        raise as_denial(failure(Code.NOT_FOUND, f"The gateway has no MCP server {server[:_LONGEST_SHOWN]}.", hint=hint))
     resource = f"mcp:{server}/{tool}"
-    unlisted = rules.egress.check(url.origin, key.org).would_deny
+    unlisted = rules.egress.check(url.origin, principal.org).would_deny
     lacks_grant = None
-    if not (tool == WHOLE_SERVER and _has_some_grant(rules, key, resource)):
-        lacks_grant = rules.authorise(key, "call", resource)
+    if not (tool == WHOLE_SERVER and _has_some_grant(rules, principal, resource)):
+        lacks_grant = rules.authorise(principal, "call", resource)
     actions = ("call",) if tool == WHOLE_SERVER else ("call", "create")  # a call is a POST that may change things
     _check_denies(
-        rules, key, "call", resource, [(action, host_resource(url.origin, url.any_path)) for action in actions]
+        rules, principal, "call", resource, [(action, host_resource(url.origin, url.any_path)) for action in actions]
     )
-    _check_org(rules, key, rules.config.mcp[server], f"MCP server {server}", "call", resource)
+    _check_org(rules, principal, rules.config.mcp[server], f"MCP server {server}", "call", resource)
     return unlisted or lacks_grant
 
 
-def passes(authorise: Callable[..., str | None], rules: Rulebook, key: Key, *names: str) -> bool:
+def passes(authorise: Callable[..., str | None], rules: Rulebook, principal: Principal, *names: str) -> bool:
     try:
-        authorise(rules, key, *names)
+        authorise(rules, principal, *names)
     except AgentError:
         return False
     return True
 
 
-def tools_of(rules: Rulebook, key: Key) -> list[DeclaredTool]:
-    return [tool for name, tool in rules.tools.items() if passes(authorise_tool, rules, key, name)]
+def tools_of(rules: Rulebook, principal: Principal) -> list[DeclaredTool]:
+    return [tool for name, tool in rules.tools.items() if passes(authorise_tool, rules, principal, name)]
 
 
 def destination_of(item: str, origin: Origin, settings: Upstream) -> Destination:
@@ -83,26 +84,30 @@ def destination_of(item: str, origin: Origin, settings: Upstream) -> Destination
     return Destination(origin, origin.authority, item, settings, credentials_of(settings))
 
 
-def _check_denies(rules: Rulebook, key: Key, action: str, resource: str, also: Iterable[tuple[str, str]]) -> None:
+def _check_denies(
+    rules: Rulebook, principal: Principal, action: str, resource: str, also: Iterable[tuple[str, str]]
+) -> None:
     """The denial names `resource`, never the URL, whose path may hold a secret or an argument."""
-    actor = rules.actor_of(key)
+    actor = rules.actor_of(principal)
     for other in also:
         decision = can_perform(actor, *other, rules.named_denies)
         if decision.matched_policy:
-            raise PermissionDenied(decision.reason, actor, action, resource)
+            raise PermissionDenied(decision.reason, actor, action, resource, matched_policy=decision.matched_policy)
 
 
-def _check_org(rules: Rulebook, key: Key, settings: Upstream, what: str, action: str, resource: str) -> None:
-    if not settings.serves(key.org):
-        reason = f"The {what} does not serve the organisation {key.org}"
-        raise PermissionDenied(reason, rules.actor_of(key), action, resource)
+def _check_org(
+    rules: Rulebook, principal: Principal, settings: Upstream, what: str, action: str, resource: str
+) -> None:
+    if not settings.serves(principal.org):
+        reason = f"The {what} does not serve the organisation {principal.org}"
+        raise PermissionDenied(reason, rules.actor_of(principal), action, resource)
 
 
-def _has_some_grant(rules: Rulebook, key: Key, whole_server: str) -> bool:
+def _has_some_grant(rules: Rulebook, principal: Principal, whole_server: str) -> bool:
     """Whether a policy allows something on the server, and none denies all of it."""
-    if rules.decide(key, "call", whole_server).matched_policy is not None:
+    if rules.decide(principal, "call", whole_server).matched_policy is not None:
         return False  # one policy decides for the whole server
-    actor, prefix = rules.actor_of(key), whole_server.removesuffix(WHOLE_SERVER)
+    actor, prefix = rules.actor_of(principal), whole_server.removesuffix(WHOLE_SERVER)
     return any(
         pattern.startswith(prefix) or ("*" in pattern and prefix.startswith(pattern.partition("*")[0]))
         for role in actor.roles or ("system",) * actor.system

@@ -16,6 +16,7 @@ from gateway.config.problems import ConfigError
 from gateway.config.schema import Traces
 from gateway.errors import Code
 from gateway.errors.error import failure
+from gateway.identity.keys import KeyAuthenticator
 from gateway.pipeline.run import Pipeline
 from gateway.pipeline.services import Services
 from gateway.rules.rulebook import Rulebook
@@ -122,7 +123,7 @@ async def open_runtime(
         rules = Rulebook(loaded)
         listeners: set[tuple[Address, int]] = set()
         transports = Transports(Settings.of(loaded, environment), listeners, resolver)
-        services = Services(rules, transports, store, limiter, audit, clock, tracer)
+        services = Services(rules, transports, store, KeyAuthenticator(store), limiter, audit, clock, tracer)
         cleanup.push_async_callback(lambda: services.transports.close())
         runtime = Runtime(services, environment, listeners, resolver)
         log.addFilter(runtime.log_scrubber)

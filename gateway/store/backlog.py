@@ -2,7 +2,7 @@
 
 Calls by many keys touch as many pages of `usage`, and a commit writes each page whole. So their rows are appended to a
 backlog, in the same transaction as their charges, and added later in the order of the pages: every few
-seconds, and before any query that names `usage`, so that no budget or report misses them.
+seconds, and before `usage` is read, so that no budget or report misses them.
 """
 
 import sqlite3

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from gateway.access.keys import Key
 from gateway.billing.holds import Hold, Quote
+from gateway.identity.principal import Principal
 from gateway.store.records import Record
 
 Row = dict[str, Any]
@@ -53,7 +53,7 @@ class Ask(Struct, frozen=True):
     """A call's request for a hold. A second one with the same id takes the place of the first."""
 
     request_id: str
-    key: Key
+    principal: Principal
     quote: Quote
     needs_balance: bool
     now: float
@@ -86,6 +86,9 @@ class Database(Protocol):
 
     async def write(self, *steps: Step) -> None:
         """One transaction."""
+
+    async def update_usage(self) -> None:
+        """Brings the `usage` table up to the latest commit. Whatever reads that table calls this first."""
 
     async def open_books(self) -> Books:
         """For a server. Raises StoreError if this store cannot have another."""

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import asdict, astuple
 
 from gateway.access.keys import Key
+from gateway.identity.principal import Principal
 from gateway.store.database import Database, Insert, Row, Statement, Step
 from gateway.store.records import Binding, Record
 from gateway.store.schema import BALANCES, CALLS, KEY_SPEND, KEYS, LEDGER, META, ORGS
@@ -51,9 +52,10 @@ class Directory:
         sql = f"SELECT * FROM keys WHERE id > $1 {'AND org = $3' if org else ''} ORDER BY id LIMIT $2"
         return [_key(row) for row in await self._database.report(sql, after, limit, *([org] if org else []))]
 
-    async def key_spend(self, key: Key, now: float) -> int:
-        """In the key's current budget period."""
-        return int((await self._database.fetch(KEY_SPEND, key.id, key.period_start(now)))[0]["spent"])
+    async def spend(self, principal: Principal, now: float) -> int:
+        """In its current budget period."""
+        await self._database.update_usage()
+        return int((await self._database.fetch(KEY_SPEND, principal.key_id, principal.period_start(now)))[0]["spent"])
 
     async def binding(self, org: str, id: str) -> Binding | None:
         rows = await self._database.fetch("SELECT * FROM bindings WHERE org = $1 AND id = $2", org, id)

@@ -10,8 +10,8 @@ from gateway.billing.holds import Funds, Hold, size_hold
 from gateway.common.bounded import BoundedMap
 from gateway.errors import AgentError, Code
 from gateway.store.database import Ask, Database, Insert, commit_once
+from gateway.store.directory import Directory
 from gateway.store.records import Record
-from gateway.store.schema import KEY_SPEND
 
 _MOST_REMEMBERED = 200_000
 
@@ -73,30 +73,32 @@ class LocalBooks:
 
     def _sources(self, ask: Ask) -> list[Funds] | None:
         """None if a total must be read first."""
-        key, sources = ask.key, []
+        principal, sources = ask.principal, []
         if ask.needs_balance:
-            if key.org not in self._balances:
+            if principal.org not in self._balances:
                 return None
-            sources.append(Funds(self._balances[key.org], self._held_by_org[key.org], Code.INSUFFICIENT_CREDITS))
-        if key.budget is not None:
-            since, spent = self._spend.get(key.id, (None, 0))
-            if since != key.period_start(ask.now):
+            sources.append(
+                Funds(self._balances[principal.org], self._held_by_org[principal.org], Code.INSUFFICIENT_CREDITS)
+            )
+        if principal.budget is not None:
+            since, spent = self._spend.get(principal.key_id, (None, 0))
+            if since != principal.period_start(ask.now):
                 return None
-            sources.append(Funds(key.budget - spent, self._held_by_key[key.id], Code.BUDGET_EXCEEDED))
+            sources.append(Funds(principal.budget - spent, self._held_by_key[principal.key_id], Code.BUDGET_EXCEEDED))
         return sources
 
     async def _load(self, ask: Ask) -> None:
-        key = ask.key
-        rows = await self._database.fetch("SELECT balance FROM balances WHERE org = $1", key.org)
-        self._balances.put(key.org, rows[0]["balance"] if rows else 0)
-        if key.budget is not None:
-            since = key.period_start(ask.now)
-            self._spend.put(key.id, (since, (await self._database.fetch(KEY_SPEND, key.id, since))[0]["spent"]))
+        principal = ask.principal
+        rows = await self._database.fetch("SELECT balance FROM balances WHERE org = $1", principal.org)
+        self._balances.put(principal.org, rows[0]["balance"] if rows else 0)
+        if principal.budget is not None:
+            spent = await Directory(self._database).spend(principal, ask.now)
+            self._spend.put(principal.key_id, (principal.period_start(ask.now), spent))
 
     def _take(self, ask: Ask, sources: list[Funds]) -> Hold:
         hold = size_hold(ask.quote, sources)
         held = self._holds[ask.request_id] = _Held(
-            ask.key.org, ask.key.id, hold.amount * ask.needs_balance, hold.amount
+            ask.principal.org, ask.principal.key_id, hold.amount * ask.needs_balance, hold.amount
         )
         self._held_by_org[held.org] += held.of_balance
         self._held_by_key[held.key_id] += held.of_budget

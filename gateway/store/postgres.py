@@ -59,6 +59,9 @@ class Postgres:
                     await connection.execute(step.table.insert(self._unnest(step.table, count(1))), *_columns([step]))
             await connection.execute("COMMIT")
 
+    async def update_usage(self) -> None:
+        """Here it is written with each charge."""
+
     async def charge(self, steps: Sequence[Insert], records: Sequence[Record]) -> None:
         """One statement, so that the rows which replicas share are never locked across the network."""
         tables = tuple(step.table for step in steps)

@@ -40,6 +40,7 @@ async def usage(database: Database, by: str, org: str | None, since: float) -> l
             WHERE request_id >= $3 AND request_id < $4 AND item IS NOT NULL {of_org}
         ) AS parts GROUP BY 1 ORDER BY {"1" if by == "day" else "cost DESC, 1"}"""
     bounds = (first_day, first_hour, first_request_id(since), first_request_id(first_hour))
+    await database.update_usage()
     return await database.report(sql, *bounds, *([org] if org else []))
 
 

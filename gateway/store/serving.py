@@ -8,7 +8,6 @@ from gateway.common.clock import Clock
 from gateway.common.ids import first_request_id
 from gateway.store.database import Books, Database, Insert, Statement, StoreError
 from gateway.store.directory import Directory, Revision
-from gateway.store.keyring import Keyring
 from gateway.store.ledger import Ledger
 from gateway.store.records import Record
 from gateway.store.schema import DAY, HOUR, TRAFFIC
@@ -30,8 +29,7 @@ class Store:
         # The latest calls refused before admission. They get no row, yet people ask about them.
         self.turned_away: deque[Record] = deque(maxlen=_MOST_TURNED_AWAY)
         self._clock = clock
-        self.keys = Keyring(self.directory)
-        self._revision = Revision(0, 0)
+        self.revision = Revision(0, 0)
         self._traffic: Counter[tuple[int, str, str]] = Counter()
         self._is_readable = True
 
@@ -48,9 +46,7 @@ class Store:
     async def refresh(self) -> None:
         """Takes up what commands and other replicas have changed."""
         revision = await self.directory.revision()
-        known, self._revision = self._revision, revision
-        if revision.edits != known.edits:
-            self.keys.forget()
+        known, self.revision = self.revision, revision
         await self.ledger.books.tend(revision != known)
 
     async def keep_fresh(self) -> None:
@@ -76,6 +72,7 @@ class Store:
         """The ledger and the daily usage are kept for ever."""
         now = self._clock.time()
         cutoff = now - audit_days * DAY
+        await self.database.update_usage()
         for table, column, condition, bound in (
             ("calls", "request_id", "", first_request_id(cutoff)),
             ("usage", "start", f"span = {HOUR} AND", int(cutoff) - HOUR),

@@ -16,6 +16,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from gateway.billing.holds import Funds, Hold, size_hold
+from gateway.common.batching import Batcher, Job
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
 from gateway.store.database import Ask, Database, Insert, StoreError
@@ -26,6 +27,7 @@ log = logging.getLogger("gateway")
 LEASE = timedelta(seconds=30)
 _BEAT_EVERY = 2.0
 _MOST_ROUNDS = 4
+_BATCH_SIZE = 10_000
 _MORE_THAN_ANY_BALANCE = 2**62
 _CLAIM = "SELECT * FROM claim_holds($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)"
 
@@ -40,9 +42,9 @@ class _Request:
     ask: Ask
     accounts: list[_Account]
     hold: Hold
-    answer: "asyncio.Future[Hold]"
 
 
+_Job = Job[_Request, Hold]
 _Shortfalls = dict[_Account, tuple[int, int]]  # what is left, and how much of it other replicas hold
 
 
@@ -59,24 +61,20 @@ class SharedBooks:
         self._holds: dict[str, _Request] = {}
         self._totals: Counter[_Account] = Counter()
         self._changed: set[_Account] = set()
-        self._waiting: list[_Request] = []
-        self._sender: asyncio.Task[None] | None = None
+        self._claims: Batcher[_Request, Hold] = Batcher(self._send, _BATCH_SIZE)
         self._next_beat = 0.0
         self._is_failing = False
 
     async def hold(self, ask: Ask) -> Hold:
         self._release(ask.request_id)
-        key, hold = ask.key, size_hold(ask.quote, [])
-        accounts = [_Account(key.org)] if ask.needs_balance else []
-        if key.budget is not None:
-            accounts.append(_Account(key.org, key.id))
+        principal, hold = ask.principal, size_hold(ask.quote, [])
+        accounts = [_Account(principal.org)] if ask.needs_balance else []
+        if principal.budget is not None:
+            accounts.append(_Account(principal.org, principal.key_id))
         if not (accounts and hold.amount):
             return hold
-        request = _Request(ask, accounts, hold, asyncio.get_running_loop().create_future())
-        self._waiting.append(request)
-        self._wake()
         try:
-            return await request.answer
+            return await self._claims.submit(_Request(ask, accounts, hold))
         except asyncio.CancelledError:
             self._release(ask.request_id)  # it may have been granted this very moment
             raise
@@ -100,11 +98,10 @@ class SharedBooks:
 
     async def tend(self, changed: bool) -> None:
         if asyncio.get_running_loop().time() >= self._next_beat:
-            self._wake()
+            self._claims.wake()
 
     async def close(self) -> None:
-        if self._sender:
-            await self._sender
+        await self._claims.close()
         with suppress(StoreError):  # then they expire
             await self._send_claim("DELETE FROM replicas WHERE id = $1", self._replica)
 
@@ -114,53 +111,44 @@ class SharedBooks:
                 if left := self._totals.pop(account) - request.hold.amount:
                     self._totals[account] = left
             self._changed.update(request.accounts)
-            self._wake()
+            self._claims.wake()
 
-    def _wake(self) -> None:
-        self._sender = self._sender or asyncio.create_task(self._send_all())
-
-    async def _send_all(self) -> None:
-        group: list[_Request] = []
+    async def _send(self, jobs: list[_Job]) -> None:
         try:
-            while True:
-                group, self._waiting = self._waiting, []
-                await self._decide(group)
-                self._is_failing = False
-                if not (self._waiting or self._changed):
-                    break
-        except Exception as error:  # whatever it is, no call is left waiting
+            await self._decide(jobs)
+        except Exception as error:
             if not self._is_failing:
                 log.error("cannot hold credit in the store: %s", error)
             self._is_failing, self._next_beat = True, 0
-            for request in _unanswered(group + self._waiting):
-                request.answer.set_exception(StoreError(str(error)))
-            self._waiting = []
-        finally:
-            self._sender = None
+            raise StoreError(str(error)) from None
+        self._is_failing = False
+        if self._changed:
+            self._claims.wake()
 
-    async def _decide(self, group: list[_Request]) -> None:
+    async def _decide(self, jobs: list[_Job]) -> None:
         """Claims every call's worst case. Where that does not fit, sizes the holds to what there is and asks again."""
         for _ in range(_MOST_ROUNDS):
-            group = _unanswered(group)
-            shortfalls = await self._claim(group)
-            for request in group:
-                if request.answer.done():
+            jobs = _awaited(jobs)
+            shortfalls = await self._claim([job.item for job in jobs])
+            for job in jobs:
+                request = job.item
+                if not job.is_awaited:
                     self._changed.update(request.accounts)
                 elif request.accounts[0] not in shortfalls:
                     self._holds[request.ask.request_id] = request
                     for account in request.accounts:
                         self._totals[account] += request.hold.amount
-                    request.answer.set_result(request.hold)
-            self._resize(_unanswered(group), shortfalls)
-            if not _unanswered(group):
+                    job.answer(request.hold)
+            self._resize(_awaited(jobs), shortfalls)
+            if not _awaited(jobs):
                 return
-        for request in _unanswered(group):
-            request.answer.set_exception(failure(Code.CREDITS_HELD, retry_after=1))
+        for job in jobs:
+            job.fail(failure(Code.CREDITS_HELD, retry_after=1))
 
-    def _resize(self, group: list[_Request], shortfalls: _Shortfalls) -> None:
+    def _resize(self, jobs: list[_Job], shortfalls: _Shortfalls) -> None:
         ahead: Counter[_Account] = Counter()
-        for request in group:
-            sources = []
+        for job in jobs:
+            request, sources = job.item, []
             for account in request.accounts:
                 left, others = shortfalls[account]
                 refusal = Code.BUDGET_EXCEEDED if account.key_id else Code.INSUFFICIENT_CREDITS
@@ -168,19 +156,20 @@ class SharedBooks:
             try:
                 request.hold = size_hold(request.ask.quote, sources)
             except AgentError as error:
-                request.answer.set_exception(error)
+                job.fail(error)
             else:
                 ahead.update(dict.fromkeys(request.accounts, request.hold.amount))
 
-    async def _claim(self, group: list[_Request]) -> _Shortfalls:
+    async def _claim(self, requests: list[_Request]) -> _Shortfalls:
         """Returns the accounts of the organisations that were given nothing more."""
         more: Counter[_Account] = Counter()
         budgets: dict[_Account, tuple[int | None, int]] = {}
-        for request in group:
+        for request in requests:
             for account in request.accounts:
                 more[account] += request.hold.amount
                 if account.key_id:
-                    budgets[account] = (request.ask.key.budget, request.ask.key.period_start(request.ask.now))
+                    principal = request.ask.principal
+                    budgets[account] = (principal.budget, principal.period_start(request.ask.now))
         accounts, self._changed = self._changed | more.keys(), set()
         now = asyncio.get_running_loop().time()
         if is_whole := now >= self._next_beat:
@@ -197,5 +186,5 @@ class SharedBooks:
         return {_Account(org, key_id): (left, others) for org, key_id, left, others in refused}
 
 
-def _unanswered(group: list[_Request]) -> list[_Request]:
-    return [request for request in group if not request.answer.done()]
+def _awaited(jobs: list[_Job]) -> list[_Job]:
+    return [job for job in jobs if job.is_awaited]

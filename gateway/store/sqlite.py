@@ -14,7 +14,7 @@ from typing import IO, Any, Self, TypeVar
 from gateway.store import backlog
 from gateway.store.database import Books, Duplicate, Insert, Row, Step, StoreError, Table
 from gateway.store.local_books import LocalBooks
-from gateway.store.schema import CREATE_META, READ_VERSION, USAGE, pending_migrations
+from gateway.store.schema import CREATE_META, READ_VERSION, pending_migrations
 
 T = TypeVar("T")
 
@@ -79,13 +79,16 @@ class Sqlite:
         return database
 
     async def fetch(self, sql: str, *arguments: Any) -> list[Row]:
-        return await self._read(self._reader, sql, arguments)
+        return await self._reader.run(_select, sql, arguments)
 
     async def report(self, sql: str, *arguments: Any) -> list[Row]:
-        return await self._read(self._reporter, sql, arguments)
+        return await self._reporter.run(_select, sql, arguments)
 
     async def write(self, *steps: Step) -> None:
         await self._writer.run(_write, steps)
+
+    async def update_usage(self) -> None:
+        await self._catch_up(self._reader)
 
     async def open_books(self) -> Books:
         self._lock_out_servers(f"another gateway is serving from {self._path}; use PostgreSQL to run several")
@@ -107,11 +110,6 @@ class Sqlite:
         cursor = await self._reporter.run(sqlite3.Connection.execute, sql)
         while rows := await self._reporter.run(lambda _: cursor.fetchmany(page)):
             yield rows
-
-    async def _read(self, worker: _Worker, sql: str, arguments: Sequence[Any]) -> list[Row]:
-        if USAGE.name in sql:
-            await self._catch_up(worker)
-        return await worker.run(_select, sql, arguments)
 
     async def _catch_up(self, worker: _Worker) -> None:
         if await worker.run(backlog.has_rows):  # only then wait for the write lock

@@ -14,6 +14,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
+from gateway.common.batching import Batcher, Job
 from gateway.common.clock import Clock
 from gateway.limits.buckets import MICRO, Allowance, Level, Scope, judge, token_debt
 from gateway.limits.limiter import MemoryLimiter
@@ -24,9 +25,10 @@ log = logging.getLogger("gateway")
 _WAIT = 1.0
 _LEASE = 30.0
 _CHECKS_A_LEASE, _CHECKS_A_RENEWAL = 30, 10
-_MOST_AT_ONCE = 500  # the server does nothing else while it runs a group
+_BATCH_SIZE = 500  # the server does nothing else while it runs a batch
 
-_Answer = asyncio.Future[list[int] | None]  # None: the server cannot be used
+_Operation = tuple[Any, ...]
+_Answer = list[int] | None  # None: the server cannot be used
 
 
 class ValkeyLimiter:
@@ -38,8 +40,7 @@ class ValkeyLimiter:
         self._alone = MemoryLimiter(clock)
         self._admitted_alone: set[str] = set()
         self._leases: dict[str, list[str]] = {}  # the scopes in which each running call has a place
-        self._waiting: list[tuple[Any, _Answer]] = []
-        self._sender: asyncio.Task[None] | None = None
+        self._operations: Batcher[_Operation, _Answer] = Batcher(self._send, _BATCH_SIZE)
         self._watcher = asyncio.create_task(self._watch())
 
     @classmethod
@@ -49,8 +50,8 @@ class ValkeyLimiter:
             client = Redis.from_url(
                 f"redis{url.removeprefix('valkey')}" if url.startswith("valkey") else url,
                 protocol=2,
-                socket_timeout=None,  # each group has a deadline
-                retry=Retry(NoBackoff(), 0),  # a group that is sent twice takes twice
+                socket_timeout=None,  # each batch has a deadline
+                retry=Retry(NoBackoff(), 0),  # a batch that is sent twice takes twice
             )
             client.connection_pool.make_connection()  # type: ignore[no-untyped-call]  # checks the options
         except (ValueError, TypeError, RedisError):  # their messages quote parts of the URL
@@ -68,7 +69,7 @@ class ValkeyLimiter:
             levels = await self._ask("admit", request_id, limits)
         except asyncio.CancelledError:
             if leases and self.is_up:  # the call will never be finished
-                self._enqueue(("finish", request_id, leases, {}))
+                self._operations.submit(("finish", request_id, leases, {}))
             raise
         if levels is None:
             allowance = await self._alone.admit(request_id, scopes)
@@ -102,7 +103,8 @@ class ValkeyLimiter:
 
     async def close(self) -> None:
         self._watcher.cancel()
-        await asyncio.wait([task for task in (self._watcher, self._sender) if task])
+        await asyncio.wait([self._watcher])
+        await self._operations.close()
         try:
             async with asyncio.timeout(_WAIT):
                 await self._client.aclose()
@@ -121,37 +123,28 @@ class ValkeyLimiter:
 
     async def _probe(self) -> None:
         """A write, since a server that is full or read-only still answers a ping."""
-        await self._enqueue(("bump", "probe", 1))
+        await self._operations.submit(("bump", "probe", 1))
 
     async def _ask(self, *operation: Any) -> list[int] | None:
-        return await self._enqueue(operation) if self.is_up else None
+        return await self._operations.submit(operation) if self.is_up else None
 
-    def _enqueue(self, operation: tuple[Any, ...]) -> _Answer:
-        answer: _Answer = asyncio.get_running_loop().create_future()
-        self._waiting.append((operation, answer))
-        self._sender = self._sender or asyncio.create_task(self._send_all())
-        return answer
-
-    async def _send_all(self) -> None:
-        while self._waiting:
-            group, self._waiting = self._waiting[:_MOST_AT_ONCE], self._waiting[_MOST_AT_ONCE:]
-            try:
-                operations = msgspec.json.encode([operation for operation, _ in group])
-                async with asyncio.timeout(_WAIT):
-                    results = msgspec.json.decode(await self._script(args=(operations, round(self._lease * MICRO))))
-            except Exception as error:  # whatever it is, no call is left waiting
-                if self.is_up:
-                    log.error("cannot use the shared limiter, so this replica limits alone: %s", _reason(error))
-                group, self._waiting, self.is_up = group + self._waiting, [], False
-                results = [None] * len(group)
-            else:
-                if not self.is_up:
-                    log.info("the shared limiter is back")
-                self.is_up = True
-            for (_, answer), result in zip(group, results, strict=True):
-                if not answer.done():
-                    answer.set_result(result)
-        self._sender = None
+    async def _send(self, jobs: list[Job[_Operation, _Answer]]) -> None:
+        try:
+            operations = msgspec.json.encode([job.item for job in jobs])
+            async with asyncio.timeout(_WAIT):
+                results = msgspec.json.decode(await self._script(args=(operations, round(self._lease * MICRO))))
+        except Exception as error:  # whatever it is, calls go on
+            if self.is_up:
+                log.error("cannot use the shared limiter, so this replica limits alone: %s", _reason(error))
+            self.is_up = False
+            for job in (*jobs, *self._operations.take_queue()):
+                job.answer(None)
+            return
+        if not self.is_up:
+            log.info("the shared limiter is back")
+        self.is_up = True
+        for job, result in zip(jobs, results, strict=True):
+            job.answer(result)
 
 
 def _for_script(scope: Scope) -> tuple[str, int, int, bool, int]:

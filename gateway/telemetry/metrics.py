@@ -108,7 +108,8 @@ class Metrics:
     def first_token(self, kind: str, upstream: str, seconds: float) -> None:
         self._first_token.observe(kind, upstream, seconds)
 
-    def tokens_used(self, org: str, provider: str, model: str, usage: Usage) -> None:
+    def tokens_used(self, record: Record, model: str, usage: Usage) -> None:
+        org, provider = record.org or "none", record.upstream or "other"
         written = usage.cache_write + usage.cache_write_long
         for kind, count in (
             ("input", usage.input - usage.cache_read - written),

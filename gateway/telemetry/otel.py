@@ -1,7 +1,7 @@
 """Spans, made when a call ends and from its audit record alone, so that they can hold no prompt or secret."""
 
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -15,19 +15,9 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from gateway.billing.money import usd
 from gateway.config.schema import Traces
 from gateway.store.records import Record
-from gateway.telemetry.tracing import Request, Sent
+from gateway.telemetry.tracing import AttemptSpan, Request
 
 _EXPORT_TIMEOUT = 3  # a dead collector delays shutdown by this much for each queued batch
-# By the end of the path in lower case. The first match decides.
-_OPERATIONS = {
-    ("/embeddings", "embedcontent", "embedcontents"): "embeddings",
-    ("generatecontent",): "generate_content",
-    ("/chat/completions",): "chat",
-    ("/completions",): "text_completion",
-    ("count_tokens", "counttokens"): "count_tokens",
-}
-# Where the conventions know a preset by another name.
-_PROVIDERS = {"gemini": "gcp.gemini", "azure": "azure.ai.openai", "mistral": "mistral_ai", "xai": "x_ai"}
 _OWN_FIELDS = ("request_id", "kind", "org", "key_id", "action", "resource", "decision", "attempts")
 
 
@@ -47,7 +37,7 @@ class OtelTracer:
         self._tracer = self._provider.get_tracer("gateway")
         self._propagator = TraceContextTextMapPropagator()
 
-    def call_ended(self, record: Record, request: Request, seconds: float, attempts: list[Sent]) -> None:
+    def call_ended(self, record: Record, request: Request, seconds: float, attempts: list[AttemptSpan]) -> None:
         def moment(offset: float) -> int:
             return int((record.time + offset) * 1e9)
 
@@ -55,18 +45,20 @@ class OtelTracer:
         call = self._tracer.start_span(f"gateway {record.kind}", caller, SpanKind.SERVER, start_time=moment(0))
         if not call.is_recording():
             return
-        for sent in attempts:
-            name, attributes = _described(record, request, sent)
-            if sent is attempts[-1] and record.kind == "model" and record.item:
+        for attempt in attempts:
+            name, attributes = _described(record.kind, attempt)
+            if attempt is attempts[-1] and record.kind == "model" and record.item:
                 attributes |= {
                     "gen_ai.usage.input_tokens": record.input_tokens,
                     "gen_ai.usage.output_tokens": record.output_tokens,
                     "gen_ai.usage.cache_read.input_tokens": record.cached_tokens,
                 }
             span = self._tracer.start_span(
-                name, set_span_in_context(call), SpanKind.CLIENT, start_time=moment(sent.began)
+                name, set_span_in_context(call), SpanKind.CLIENT, start_time=moment(attempt.began)
             )
-            ended, error_code = (seconds, record.error_code) if sent.ended is None else (sent.ended, sent.error_code)
+            ended, error_code = (
+                (seconds, record.error_code) if attempt.ended is None else (attempt.ended, attempt.error_code)
+            )
             _end(span, attributes, error_code, moment(ended))
         attributes = {
             **{f"gateway.{name}": getattr(record, name) for name in _OWN_FIELDS},
@@ -82,21 +74,14 @@ class OtelTracer:
         self._provider.shutdown()
 
 
-def _described(record: Record, request: Request, sent: Sent) -> tuple[str, dict[str, Any]]:
+def _described(kind: str, attempt: AttemptSpan) -> tuple[str, dict[str, Any]]:
     """An attempt's name and attributes, by the GenAI conventions where they have any."""
-    attributes: dict[str, Any] = {"gateway.upstream": sent.upstream}
-    if record.kind == "model":
-        path = request.path.lower()
-        operation = next((name for ends, name in _OPERATIONS.items() if path.endswith(ends)), "chat")
-        return f"{operation} {sent.model}", attributes | {
-            "gen_ai.operation.name": operation,
-            "gen_ai.provider.name": _PROVIDERS.get(sent.upstream, sent.upstream),
-            "gen_ai.request.model": sent.model,
-        }
-    if record.kind == "tool":
-        tool = unquote(request.path.rpartition("/")[2])  # it was sent, so this is a declared name
-        return f"execute_tool {tool}", attributes | {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool}
-    return f"{record.kind} {sent.upstream}", attributes
+    attributes: dict[str, Any] = {"gateway.upstream": attempt.upstream}
+    if attempt.subject is None:
+        return f"{kind} {attempt.upstream}", attributes
+    operation, name, provider = attempt.subject
+    about = {"gen_ai.provider.name": provider, "gen_ai.request.model": name} if provider else {"gen_ai.tool.name": name}
+    return f"{operation} {name}", {**attributes, "gen_ai.operation.name": operation, **about}
 
 
 def _end(span: Span, attributes: dict[str, Any], error_code: str | None, moment: int) -> None:

@@ -3,6 +3,7 @@
 import difflib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +11,11 @@ import msgspec
 
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
-from gateway.formats.json_body import read_object
+from gateway.formats.json_body import BODY, read_object
+from gateway.formats.json_values import Json
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError
-
-Json = dict[str, Any]
 
 _MOST_PROBLEMS, _MOST_CHOICES, _LONGEST_NAME = 50, 30, 64
 _LARGEST_SEARCHED = 2**18  # finding every fault in more bytes than this would hold up other calls
@@ -115,21 +115,20 @@ def read_arguments(body: bytes, max_depth: int) -> Json:
     if body.strip() in (b"", b"null"):
         return {}
     try:
-        return read_strictly(body, max_depth)
+        return read_strictly(body, max_depth, "The text of the arguments")
     except AgentError as error:
-        message = error.message.replace("The request body", "The text of the arguments")
         hint = "Call the tool again, with its arguments as one JSON object that gives each name once."
-        raise failure(Code.INVALID_ARGUMENTS, message, hint=hint) from None
+        raise failure(Code.INVALID_ARGUMENTS, error.message, hint=hint) from None
 
 
-def read_strictly(body: bytes, max_depth: int) -> Json:
+def read_strictly(body: bytes, max_depth: int, subject: str = BODY) -> Json:
     """A JSON object that every parser reads alike."""
-    text = read_object(body, max_depth).edited({})
+    text = read_object(body, max_depth, subject).edited({})
     try:
-        json.loads(text, object_pairs_hook=_refuse_repeats)
+        json.loads(text, object_pairs_hook=partial(_refuse_repeats, subject))
         return msgspec.json.decode(text, type=dict[str, Any])
     except ValueError:
-        raise failure(Code.INVALID_REQUEST, "The request body holds a number or a character out of range.") from None
+        raise failure(Code.INVALID_REQUEST, f"{subject} holds a number or a character out of range.") from None
 
 
 def invalid_arguments(problems: Sequence[str]) -> AgentError:
@@ -142,11 +141,11 @@ def field_name(*path: str | int) -> str:
     return _shown("".join(steps).removeprefix(".")) if path else "The arguments"
 
 
-def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+def _refuse_repeats(subject: str, pairs: list[tuple[str, Any]]) -> None:
     seen = set()
     for name, _ in pairs:
         if name in seen:
-            raise failure(Code.INVALID_REQUEST, f"The request body gives {field_name(name)} twice.")
+            raise failure(Code.INVALID_REQUEST, f"{subject} gives {field_name(name)} twice.")
         seen.add(name)
 
 

@@ -10,7 +10,7 @@ import msgspec
 
 from gateway.errors import AgentError, Category, Code
 from gateway.formats.json_body import Fields, invalid, read_object
-from gateway.tools.arguments import Json
+from gateway.formats.json_values import Json
 
 HANDSHAKE_VERSIONS = ("2025-03-26", "2025-06-18", "2025-11-25")
 VERSIONS = (*HANDSHAKE_VERSIONS, "2026-07-28")

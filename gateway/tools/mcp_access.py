@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gateway.tools.arguments import Json
+from gateway.formats.json_values import Json
 from gateway.tools.mcp import CALL_TOOL, Message
 
 WHOLE_SERVER = "*"  # in place of a tool's name: any grant on the server will do

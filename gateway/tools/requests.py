@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from gateway.access.hosts import Path
+from gateway.formats.json_values import Json
 from gateway.tools import context
-from gateway.tools.arguments import Json, Parameters, field_name, invalid_arguments
+from gateway.tools.arguments import Parameters, field_name, invalid_arguments
 from gateway.tools.urls import CONTEXT, SEGMENT_RULE, Template, fits_a_segment, form_encoded, form_pairs, is_scalar
 
 _SCALAR_RULE = "must be a string, a number or a boolean"

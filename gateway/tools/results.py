@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.tools.arguments import Json
+from gateway.formats.json_values import Json
 
 # A tool's name, description and schema, as each API takes them.
 SHAPES: dict[str, Callable[[Json, Json], Json]] = {

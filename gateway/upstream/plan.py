@@ -109,7 +109,7 @@ class Plan(Generic[T]):
     def abandon(self) -> None:
         self._current.breaker.abandon()
 
-    def pass_over(self, error: AgentError) -> None:
+    def skip(self, error: AgentError) -> None:
         """The attempt from `next` cannot be made. What kept the call from another target says more than this."""
         self._candidates.remove(self._current)
         self._refusal = self._refusal or changed(error)

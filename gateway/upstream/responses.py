@@ -10,6 +10,8 @@ from gateway.errors.error import drop_tracebacks, failure
 from gateway.formats.compression import Decoder
 from gateway.upstream.failures import NeverSent, StaleConnection, StaleConnectionError
 
+LONGEST_ERROR = 2**20  # no more of a failure's body is read
+
 
 class UpstreamResponse:
     """A response whose body is decompressed as it is read. Whoever opened it closes it."""

@@ -12,15 +12,21 @@ import httpx
 import msgspec
 
 from gateway.common.clock import Clock
-from gateway.dialects import ANTHROPIC, GEMINI, OPENAI, RESPONSES
-from gateway.dialects.base import Dialect, Json, ModelRequest, as_objects, as_text, sse
+from gateway.dialects import DIALECTS
+from gateway.dialects.base import Dialect, ModelRequest
 from gateway.errors import Code
 from gateway.errors.catalogue import CATALOGUE
 from gateway.errors.error import failure
 from gateway.formats.json_body import Fields
+from gateway.formats.json_values import Json, as_objects, as_string
+from gateway.formats.sse import encode_event
 
-_PATH = re.compile(r"/models/([^/]+):(\w+)$|/(chat/completions|completions|embeddings|responses.*|messages.*)$")
-_DIALECTS = {"responses": RESPONSES, "messages": ANTHROPIC}
+# The first match decides: /chat/completions comes before /completions.
+_PATHS = [
+    (re.compile(operation.path.format(model="([^/]+)") + "$"), dialect, operation.name)
+    for dialect in DIALECTS.values()
+    for operation in dialect.operations
+]
 _LONGEST_ECHO = 16_000
 _MOST_EMBEDDINGS = 2048
 
@@ -42,15 +48,17 @@ class Echo(NamedTuple):
 
 
 class SandboxTransport(httpx.AsyncBaseTransport):
+    """Its ids and token counts come from the request's extensions `request_id` and `request_bytes`."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        path = _PATH.search(request.url.raw_path.decode().partition("?")[0])
-        assert path is not None
-        dialect = GEMINI if path[1] else _DIALECTS.get(path[3].partition("/")[0], OPENAI)
+        path = request.url.raw_path.decode().partition("?")[0]
+        pattern, dialect, operation = next(entry for entry in _PATHS if entry[0].search(path))
+        model = unquote(pattern.findall(path)[0]) if pattern.groups else None
         fields, size = Fields(await request.aread()), request.extensions["request_bytes"]
-        asked = dialect.read(path[2] or path[3], fields, size, path[1] and unquote(path[1]))
+        asked = dialect.read(operation, fields, size, model)
         body = _answer(dialect, asked, request.extensions["request_id"], self._clock.time())
         kind = "text/event-stream" if asked.stream else "application/json"
         return httpx.Response(200, headers={"content-type": kind}, stream=httpx.ByteStream(body))
@@ -67,8 +75,8 @@ def _answer(dialect: Dialect, request: ModelRequest, request_id: str, now: float
         raise failure(Code.MODEL_NOT_FOUND, "The sandbox has no such model.", hint=hint)
     prompt = _last_text([_value(request, name) for name in ("prompt", "content", "contents", "input", "messages")])
     echo = Echo(request_id, int(now), prompt[:_LONGEST_ECHO], request.demand.input_bytes // 4, request)
-    if request.operation in _OTHER_OPERATIONS:
-        return msgspec.json.encode(_OTHER_OPERATIONS[request.operation](echo))
+    if request.operation.name in _OTHER_OPERATIONS:
+        return msgspec.json.encode(_OTHER_OPERATIONS[request.operation.name](echo))
     plain, streamed = _GENERATORS[dialect.name]
     if not request.stream:
         return msgspec.json.encode(plain(echo))
@@ -86,12 +94,12 @@ def _last_text(value: Any) -> str:
         return next(filter(None, map(_last_text, reversed(value))), "")
     if isinstance(value, dict) and value.get("role") not in ("system", "developer"):
         return _last_text([value.get(name) for name in ("text", "parts", "content")])
-    return as_text(value)
+    return as_string(value)
 
 
 def _chat(echo: Echo) -> Json:
     said = {"role": "assistant", "content": echo.text}
-    is_chat = echo.request.operation == "chat/completions"
+    is_chat = echo.request.operation.name == "chat/completions"
     choice = {"index": 0, "finish_reason": "stop", **({"message": said} if is_chat else {"text": echo.text})}
     tokens = {"prompt_tokens": echo.input_tokens, "completion_tokens": echo.output_tokens}
     return {
@@ -112,8 +120,8 @@ def _chat_events(echo: Echo) -> Iterator[bytes]:
         delta = {"content": word, **({} if index else {"role": "assistant"})}
         reason = "stop" if index == echo.output_tokens else None
         choice = {"index": 0, "finish_reason": reason, **({"delta": delta} if is_chat else {"text": word})}
-        yield sse({**chunk, "choices": [choice]})
-    yield sse({**chunk, "choices": [], "usage": whole["usage"]})
+        yield encode_event({**chunk, "choices": [choice]})
+    yield encode_event({**chunk, "choices": [], "usage": whole["usage"]})
     yield b"data: [DONE]\n\n"
 
 
@@ -149,7 +157,7 @@ def _response_events(echo: Echo) -> Iterator[bytes]:
         ("completed", {"response": whole}),
     ]
     for number, (kind, fields) in enumerate(events):
-        yield sse({"type": f"response.{kind}", "sequence_number": number, **fields}, f"response.{kind}")
+        yield encode_event({"type": f"response.{kind}", "sequence_number": number, **fields}, f"response.{kind}")
 
 
 def _message(echo: Echo) -> Json:
@@ -176,7 +184,7 @@ def _message_events(echo: Echo) -> Iterator[bytes]:
         ("message_delta", {"delta": {"stop_reason": "end_turn", "stop_sequence": None}, "usage": whole["usage"]}),
         ("message_stop", {}),
     ]
-    return (sse({"type": kind, **fields}, kind) for kind, fields in events)
+    return (encode_event({"type": kind, **fields}, kind) for kind, fields in events)
 
 
 def _candidate(text: str, **more: Any) -> Json:
@@ -190,8 +198,8 @@ def _generation(echo: Echo) -> Json:
 
 
 def _generation_events(echo: Echo) -> Iterator[bytes]:
-    yield from (sse(_candidate(word)) for word in echo.words)
-    yield sse({**_generation(echo), **_candidate("", finishReason="STOP")})
+    yield from (encode_event(_candidate(word)) for word in echo.words)
+    yield encode_event({**_generation(echo), **_candidate("", finishReason="STOP")})
 
 
 def _vector(value: Any) -> list[float]:

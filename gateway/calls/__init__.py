@@ -1,0 +1,1 @@
+"""Each kind of call, as a handler for the pipeline."""

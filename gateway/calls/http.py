@@ -1,0 +1,151 @@
+"""What fetch, tool and MCP calls share: credentials, a price a call, what may be sent twice, the loop guard."""
+
+from collections.abc import AsyncIterator
+
+import httpx
+from msgspec import Struct
+
+from gateway.billing.holds import Hold, Quote
+from gateway.billing.money import to_nano
+from gateway.billing.rates import FINE
+from gateway.errors import AgentError, Category, Code, classify
+from gateway.errors.error import changed, failure, in_own_words
+from gateway.formats.http import Headers, new_request
+from gateway.identity.principal import Principal
+from gateway.limits.loops import LoopGuard
+from gateway.pipeline.call import Call
+from gateway.pipeline.handler import CallHandler, Charge, Outcome, Reply, Send, Settlement
+from gateway.pipeline.services import Services
+from gateway.rules.destinations import Destination
+from gateway.upstream.failures import NeverSent
+from gateway.upstream.plan import Attempt, Target
+from gateway.upstream.responses import LONGEST_ERROR, UpstreamResponse
+
+
+class HttpTarget(Struct, frozen=True):
+    destination: Destination
+    request: httpx.Request
+    is_safe: bool  # sending it twice does no more than sending it once
+
+
+def http_targets(
+    destination: Destination,
+    method: str,
+    url: str,
+    headers: Headers,
+    body: bytes | AsyncIterator[bytes],
+    *,
+    changes_nothing: bool = False,
+) -> list[Target[HttpTarget]]:
+    """Adds the credentials. Asks for no compression, since every reply is searched for secrets."""
+    own = {b"accept-encoding": b"identity", **destination.headers}
+    sent = [*[header for header in headers if header[0].replace(b"_", b"-") not in own], *own.items()]
+    # By what is sent, not by what the caller gave: a key that was dropped protects nothing.
+    is_safe = changes_nothing or destination.is_safe_to_resend(method, bool(dict(sent).get(b"idempotency-key")))
+    detail = HttpTarget(destination, new_request(method, url, sent, body), is_safe)
+    return [Target(detail, str(destination.origin), destination.label, can_repeat=isinstance(body, bytes))]
+
+
+class HttpCall(CallHandler[HttpTarget]):
+    """A subclass's `prepare` returns `http_targets(...)`, and its `read_response` makes the reply."""
+
+    def __init__(self, call: Call, services: Services) -> None:
+        super().__init__(call)
+        self.mask = call.rules.traffic_redactor.mask
+        self._clock, self._limiter, self._transport = services.clock, services.limiter, services.transports.guarded
+        self._loop_guard: LoopGuard | None = None
+        self._attempted: Destination | None = None
+        self._may_have_acted = False
+        self._was_answered_ok = False
+
+    async def read_response(self, response: UpstreamResponse, target: HttpTarget) -> Reply:
+        raise NotImplementedError
+
+    def send_failure(self, error: AgentError) -> Exception:
+        """What to raise when the request got no response."""
+        return error
+
+    def has_succeeded(self, outcome: Outcome) -> bool:
+        """Whether the call is charged, and clears the loop guard's count."""
+        return self._was_answered_ok
+
+    def watch_for_loop(self, principal: Principal, tool: str, arguments: bytes) -> None:
+        """From here on, a failure counts against this tool and these arguments."""
+        self._loop_guard = LoopGuard(self._limiter, principal.key_id, self.call.thread, tool, arguments)
+
+    async def check_for_loop(self) -> None:
+        if self._loop_guard:
+            await self._loop_guard.check()
+
+    def quote(self, target: Target[HttpTarget]) -> Quote | None:
+        price = target.detail.destination.settings.price
+        return Quote(to_nano(price) * FINE) if price else None
+
+    async def attempt(self, attempt: Attempt[HttpTarget], hold: Hold | None, send: Send) -> Reply:
+        target = attempt.target.detail
+        self._attempted, self._may_have_acted = target.destination, not target.is_safe
+        try:
+            try:
+                response = await send(self._transport, target.request)
+            except AgentError as error:
+                raise self.send_failure(error) from None
+            reply = await self.read_response(response, target)
+        except AgentError as error:
+            was_not_accepted = isinstance(error, NeverSent) or error.category is Category.RATE_LIMITED
+            is_unclear = error.category is Category.TRANSIENT or error.metadata.get("upstream_status", 0) >= 500
+            self._may_have_acted = self._may_have_acted and is_unclear and not was_not_accepted
+            raise _outcome_unknown(error) if self._may_have_acted else error from None
+        self._was_answered_ok = 200 <= reply.status < 300
+        return reply
+
+    async def review(self, outcome: Outcome) -> AgentError | None:
+        if self._loop_guard and outcome.error:
+            return await self._loop_guard.failed(self.explain(outcome.error))
+        if self._loop_guard and self.has_succeeded(outcome):
+            await self._loop_guard.succeeded()
+        return outcome.error
+
+    def settle(self, outcome: Outcome) -> Settlement:
+        if self._attempted and self.has_succeeded(outcome):
+            return Settlement(Charge(self._attempted.item, to_nano(self._attempted.settings.price)))
+        return Settlement()
+
+    def explain(self, error: AgentError) -> AgentError:
+        """A deadline, a shutdown or a store that is down must not tell an agent to repeat what may have happened."""
+        return _outcome_unknown(error) if self._may_have_acted and error.category is Category.TRANSIENT else error
+
+    def failure_in(self, response: UpstreamResponse, body: bytes, destination: Destination) -> AgentError | None:
+        """`body` is already masked. Wording about the operator's account is kept for the audit alone."""
+        error = classify(response.status, response.headers, body, now=self._clock.time())
+        if error is None:
+            return None
+        if destination.headers and (error.status == 424 or error.about_account):
+            return in_own_words(error)
+        if error.error_code is Code.UPSTREAM_AUTH_FAILED:
+            hint = "Your gateway key is fine. The upstream needs valid credentials of its own: tell the user."
+            return changed(error, _hint=hint)
+        return error
+
+    async def whole_body(self, response: UpstreamResponse) -> bytes:
+        """Masked. For a call whose caller cannot follow a redirect, or take the reply in parts."""
+        status, limit = response.status, self.call.rules.config.limits.reply_bytes
+        if 300 <= status < 400:
+            hint = "Do not repeat this call. Ask the gateway's operator to correct the upstream's URL."
+            message = "The upstream answered with a redirect, which the gateway does not follow."
+            error = failure(Code.UPSTREAM_REJECTED, message, hint=hint, upstream_status=status)
+            raise _outcome_unknown(error) if self._may_have_acted and status in (302, 303) else error
+        body = await response.read(limit if status < 300 else LONGEST_ERROR)
+        if status < 300 and len(body) > limit:
+            raise reply_too_large(limit)
+        return self.mask(body)
+
+
+def reply_too_large(limit: int) -> AgentError:
+    message = f"The call was made, but its reply is larger than {limit:,} bytes."
+    hint = "Do not repeat a change: it took effect. For a lookup, ask for less, with a filter or a smaller page."
+    return failure(Code.UPSTREAM_REJECTED, message, hint=hint, limit_bytes=limit)
+
+
+def _outcome_unknown(error: AgentError) -> AgentError:
+    message = f"The request was sent, but its outcome is unknown. {error.message}"
+    return changed(failure(Code.OUTCOME_UNKNOWN, message, **error.metadata), withheld=error.withheld)

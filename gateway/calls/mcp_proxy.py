@@ -1,0 +1,221 @@
+"""`/mcp/{server}`: a configured MCP server, behind the key's policies."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import suppress
+from urllib.parse import unquote
+
+import msgspec
+from msgspec.structs import replace
+
+from gateway.access.allowlist import entry_of
+from gateway.access.keys import mentions_key
+from gateway.billing.holds import Hold, Quote
+from gateway.calls.http import HttpCall, HttpTarget, http_targets, reply_too_large
+from gateway.calls.mcp_envelope import McpEnvelope
+from gateway.errors import AgentError, Code
+from gateway.errors.error import as_denial, failure
+from gateway.formats.http import Headers
+from gateway.formats.json_body import invalid
+from gateway.formats.json_values import Json, as_object, parse_reply
+from gateway.formats.sse import Splitter, encode_event, parse_event
+from gateway.identity.principal import Principal
+from gateway.pipeline.call import Call
+from gateway.pipeline.handler import Access, LastChunk, Outcome, Reply, Send, Settlement
+from gateway.pipeline.services import Services
+from gateway.rules.tools import authorise_mcp, destination_of, passes
+from gateway.store.records import Binding
+from gateway.tools.arguments import read_arguments
+from gateway.tools.mcp_access import changes_nothing, filtered, grant_needed
+from gateway.upstream import headers
+from gateway.upstream.plan import Attempt, Target
+from gateway.upstream.responses import UpstreamResponse
+
+_SESSION = b"mcp-session-id"
+# Each is sent once, with the value that was checked, however many times the caller gave it.
+_CHECKED = (_SESSION, b"mcp-method", b"mcp-name")
+_NOT_SENT = headers.NEVER_SENT.union(_CHECKED, (b"origin", b"content-type", b"content-encoding"))
+_NEGOTIATION = (400, 404, 405, 406, 409)  # clients read these to choose an era, or to start a new session
+_LOOK_FOR_SHUTDOWN_EVERY = 1.0
+
+
+class ProxiedMcp(HttpCall):
+    stops_on_hang_up = True  # closing the connection is how a client cancels
+    _principal: Principal  # once authorised
+
+    def __init__(self, call: Call, services: Services, server: str) -> None:
+        super().__init__(call, services)
+        self._directory = services.store.directory
+        self._is_draining: Callable[[], bool] = lambda: services.is_draining
+        self._envelope = McpEnvelope(call.downstream, call.rules.config)
+        self._server = unquote(server)
+        self._item = f"mcp:{self._server}"
+        self._session = call.downstream.headers.get(_SESSION)
+        self._new_session: Binding | None = None
+        self._is_in_flight = False
+        self._is_finished = True  # false if the tool asked for more input, and will be called again
+        self._own_failure: Reply | None = None  # the server's own account of a failed tools/call
+
+    async def read(self) -> None:
+        await self._envelope.read()
+
+    async def authorise(self, principal: Principal) -> Access:
+        rules, message, self._principal = self.call.rules, self._envelope.message, principal
+        grant, url = grant_needed(message), rules.mcp_urls.get(self._server)
+        resource = f"{self._item}/{grant}"
+        access = Access("call", resource, entry_of(url.origin) if url else None)
+        try:
+            await self._check_session(principal.org)
+            if message and self._envelope.answers_as_tool:
+                self.watch_for_loop(principal, resource, message.arguments)
+            return access.granted(authorise_mcp(rules, principal, self._server, grant))
+        except AgentError as refusal:
+            return access.refused(refusal)
+
+    async def prepare(self, principal: Principal) -> Sequence[Target[HttpTarget]]:
+        rules, message = self.call.rules, self._envelope.message
+        if message and mentions_key(message.body.decode()):
+            raise invalid("The message holds a gateway key, which must not go upstream.", "Leave it out.")
+        if message and self._envelope.answers_as_tool:
+            arguments = read_arguments(message.arguments, rules.config.limits.json_depth)
+            canonical = msgspec.json.encode(arguments, order="sorted")
+            self.watch_for_loop(principal, f"{self._item}/{grant_needed(message)}", canonical)
+            await self.check_for_loop()
+        url = rules.mcp_urls[self._server]
+        return http_targets(
+            destination_of(self._item, url.origin, rules.config.mcp[self._server]),
+            self.call.downstream.method,
+            url.url({}),
+            self._headers(principal.org),
+            message.body if message else b"",
+            changes_nothing=message is None or changes_nothing(message),
+        )
+
+    def quote(self, target: Target[HttpTarget]) -> Quote | None:
+        return super().quote(target) if self._envelope.answers_as_tool else None
+
+    async def attempt(self, attempt: Attempt[HttpTarget], hold: Hold | None, send: Send) -> Reply:
+        self._is_in_flight = True
+        try:
+            return await super().attempt(attempt, hold, send)
+        except AgentError:
+            self._is_in_flight = False
+            raise
+
+    async def read_response(self, response: UpstreamResponse, target: HttpTarget) -> Reply:
+        status, returned = response.status, headers.returned(response.raw_headers, self.call.rules.traffic_redactor)
+        if status == 200 and response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+            reply = Reply(status, returned, stream=self._events(response))
+        else:
+            reply = await self._read_whole(response, target, returned)
+        session = dict(returned).get(_SESSION)
+        if session and session != self._session and status < 300:
+            self._new_session = Binding(self._principal.org, self._binding_id(session), self._item, "", self.call.time)
+        return reply
+
+    def has_succeeded(self, outcome: Outcome) -> bool:
+        """Only a finished tools/call has a price. Hanging up on one is not free."""
+        return self._envelope.answers_as_tool and self._is_in_flight and self._is_finished and not outcome.error
+
+    async def review(self, outcome: Outcome) -> AgentError | None:
+        await self._envelope.read_if_refused(outcome.error)
+        return await super().review(outcome)
+
+    def settle(self, outcome: Outcome) -> Settlement:
+        return replace(super().settle(outcome), binding=self._new_session)
+
+    def error_reply(self, error: AgentError, document: Json) -> Reply:
+        return self._servers_own(error) or self._envelope.error_reply(error, document)
+
+    def error_frame(self, error: AgentError, document: Json) -> bytes:
+        if own := self._servers_own(error):
+            return own.body
+        if self._envelope.request_id is None:  # a stream that only listens just ends, and its client opens another
+            return b""
+        return encode_event(self._envelope.error_message(error, document), "message")
+
+    def _servers_own(self, error: AgentError) -> Reply | None:
+        return self._own_failure if error.error_code is Code.UPSTREAM_REJECTED else None
+
+    async def _check_session(self, org: str) -> None:
+        if self._session is not None and not await self._directory.binding(org, self._binding_id(self._session)):
+            self._envelope.answers_as_tool = False  # a client starts a new session on a 404
+            error = failure(Code.NOT_FOUND, "Session not found.", hint="Start a new session with initialize.")
+            raise as_denial(error, f"The MCP session does not belong to the organisation {org}")
+
+    def _binding_id(self, session: bytes) -> str:
+        """A session's id is a credential, so the store keeps a digest."""
+        return f"{self._item}:{hashlib.sha256(session).hexdigest()}"
+
+    def _headers(self, org: str) -> Headers:
+        given = self.call.downstream
+        # Without a session, nothing says whose stream an event id would resume.
+        dropped = _NOT_SENT if self._session else _NOT_SENT | {b"last-event-id"}
+        checked = [(name, given.headers[name]) for name in _CHECKED if name in given.headers]
+        sent = headers.outbound(given.raw_headers, dropped, org) + headers.outbound(checked, frozenset(), org)
+        return [*sent, (b"content-type", b"application/json")] if self._envelope.message else sent
+
+    async def _read_whole(self, response: UpstreamResponse, target: HttpTarget, returned: Headers) -> Reply:
+        body, status = await self.whole_body(response), response.status
+        said = as_object(parse_reply(body))
+        is_protocol = "jsonrpc" in said or not self._envelope.answers_as_tool or (status == 404 and self._session)
+        if status >= 400 and not (status in _NEGOTIATION and is_protocol):
+            failed = self.failure_in(response, body, target.destination)
+            raise failed or failure(Code.UPSTREAM_REJECTED, upstream_status=status)
+        if status < 300 and self._envelope.request_id is not None and not _is_response(said):
+            message = "The server's reply is not an MCP response."
+            raise failure(Code.UPSTREAM_UNAVAILABLE, message, upstream_status=status)
+        reply = Reply(status, returned, self._filtered(said) or body)
+        self._check_result(said, reply)
+        return reply
+
+    async def _events(self, response: UpstreamResponse) -> AsyncGenerator[bytes, None]:
+        """Whole events, as they come. The response waits for the charge, and for its session to be stored."""
+        splitter, limit, can_resume = Splitter(), self.call.rules.config.limits.reply_bytes, False
+        awaits_response = self._envelope.request_id is not None
+        while chunk := await self._next_chunk(response):
+            for event in map(self.mask, splitter.feed(chunk)):
+                said, lines = as_object(parse_reply(parse_event(event).data)), event.splitlines()
+                can_resume = can_resume or any(line.startswith(b"id:") for line in lines)
+                if shorter := self._filtered(said):
+                    others = [line for line in lines if line and not line.startswith(b"data")]
+                    event = b"\n".join([*others, b"data: " + shorter, b"\n"])
+                if awaits_response and _is_response(said):
+                    self._check_result(said, Reply(response.status, body=event))
+                    yield LastChunk(event)
+                    return
+                yield event
+            if len(splitter.rest) > limit:
+                raise reply_too_large(limit)
+        if awaits_response and not (can_resume and (self._session or self._new_session)):
+            raise failure(Code.STREAM_INTERRUPTED)
+
+    async def _next_chunk(self, response: UpstreamResponse) -> bytes:
+        message = self._envelope.message
+        if message and message.method != "subscriptions/listen":
+            return await response.next_chunk()
+        while not self._is_draining():  # a stream that only listens never ends, and would hold up a shutdown
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_FOR_SHUTDOWN_EVERY):
+                    return await response.next_chunk()
+        raise failure(Code.GATEWAY_UNAVAILABLE, "The gateway is shutting down.", retry_after=1)
+
+    def _filtered(self, said: Json) -> bytes | None:
+        rules, principal = self.call.rules, self._principal
+        shorter = filtered(said, lambda grant: passes(authorise_mcp, rules, principal, self._server, grant))
+        # Masked again, since decoding undoes whatever escapes hid a secret.
+        return self.mask(json.dumps(shorter, separators=(",", ":")).encode()) if shorter else None
+
+    def _check_result(self, said: Json, reply: Reply) -> None:
+        """A tool's own failure reaches the client as it came, but counts toward the loop guard and costs nothing."""
+        result = as_object(said.get("result"))
+        self._is_finished = result.get("resultType") != "input_required"
+        if self._envelope.answers_as_tool and (result.get("isError") is True or "result" not in said):
+            self._own_failure = reply
+            raise failure(Code.UPSTREAM_REJECTED, "The MCP server reported an error.", upstream_status=reply.status)
+
+
+def _is_response(said: Json) -> bool:
+    return "method" not in said and ("result" in said or "error" in said)

@@ -1,0 +1,220 @@
+"""A call to a model: where it may go, what it holds, and what it costs."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from msgspec import structs
+
+from gateway.billing.holds import Hold, Quote
+from gateway.billing.money import NANO
+from gateway.calls.model_attempt import ModelAttempt, ModelTarget
+from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest
+from gateway.errors import AgentError, Code
+from gateway.errors.error import failure
+from gateway.formats.http import Headers
+from gateway.formats.json_body import invalid, read_object
+from gateway.formats.json_values import Json
+from gateway.identity.principal import Principal
+from gateway.pipeline.call import Call
+from gateway.pipeline.handler import Access, CallHandler, Charge, Outcome, Reply, Send, Settlement, json_reply
+from gateway.pipeline.services import Services
+from gateway.providers.building import Forwarded
+from gateway.providers.sandbox import SandboxTransport
+from gateway.rules.models import Route
+from gateway.store.records import Binding
+from gateway.telemetry.tracing import SpanSubject
+from gateway.upstream import headers
+from gateway.upstream.plan import Attempt, Target
+
+_MOST_A_CALL = 10**6 * NANO  # whatever an upstream reports, sums must fit their columns
+_LIST_PRICE = Fraction(1)
+
+
+def dialect_error_reply(dialect: Dialect, error: AgentError, document: Json) -> Reply:
+    return json_reply(dialect.error_body(error, document), dialect.error_status(error))
+
+
+class ModelCall(CallHandler[ModelTarget]):
+    _request: ModelRequest  # once read
+    _principal: Principal  # these two, once authorised
+    _access: Access
+
+    def __init__(
+        self, call: Call, services: Services, dialect: Dialect, operation: str, model: str | None = None
+    ) -> None:
+        """`dialect` is the caller's. `model` is the one that the path names, if it does."""
+        super().__init__(call)
+        self._clock, self._metrics, self._directory = services.clock, services.metrics, services.store.directory
+        self._transport = services.transports.providers
+        self._dialect = dialect
+        self._operation = operation
+        self._path_model = model
+        self._targets: list[Target[ModelTarget]] = []
+        self._reached_iteration_limit: int | None = None
+        self._latest: ModelAttempt | None = None
+
+    async def read(self) -> None:
+        limits = self.call.rules.config.limits
+        body = await self.call.downstream.read(limits.request_bytes)
+        fields = read_object(body, limits.json_depth)
+        self._request = self._dialect.read(self._operation, fields, len(body), self._path_model)
+        self.stops_on_hang_up = self._request.stream
+
+    async def authorise(self, principal: Principal) -> Access:
+        """Each target of an alias is judged, and the call passes if any does."""
+        most_rounds = self.call.rules.agent_of(principal).max_iterations
+        if most_rounds and self._dialect.count_tool_rounds(self._request.fields) >= most_rounds:
+            self._reached_iteration_limit = most_rounds
+        refusals = []
+        for model in self.call.rules.models.resolve(self._request.model):
+            try:
+                self._targets.append(self._target(principal, model))
+            except AgentError as refusal:
+                refusals.append(refusal.with_metadata(provider=model.provider.name, model=model.model))
+        denied = next((refusal for refusal in refusals if refusal.denial), None) if refusals else None
+        if not self._targets:
+            refused = denied or refusals[0]
+            return Access("call", "model:{provider}/{model}".format(**refused.metadata)).refused(refused)
+        access = _access_to(self._targets[0].detail)
+        if denied and access.decision == "allow":
+            skipped = "Skipped {provider}/{model}. ".format(**denied.metadata)
+            access = structs.replace(access, reason=skipped + denied.message)
+        self._principal, self._access = principal, access
+        return access
+
+    async def prepare(self, principal: Principal) -> Sequence[Target[ModelTarget]]:
+        """A stored response is continued only by the organisation that made it, with the key that made it."""
+        reply_id = self._request.continues
+        if not reply_id:
+            return self._targets
+        is_id = reply_id.isascii() and reply_id.isprintable()
+        return _pinned(self._targets, await self._directory.binding(principal.org, reply_id) if is_id else None)
+
+    def quote(self, target: Target[ModelTarget]) -> Quote | None:
+        if self._request.operation.is_free:
+            return None
+        price = target.detail.model.price
+        return price.quote(self._request.demand, self._markup(target.owner), self.call.time) or Quote(0)
+
+    async def attempt(self, attempt: Attempt[ModelTarget], hold: Hold | None, send: Send) -> Reply:
+        call, target = self.call, attempt.target.detail
+        profile = target.model.provider.profile
+        edits = Edits(
+            target.model.model,
+            hold.lowered_limit if hold else None,
+            profile.limit_field,
+            profile.needs_usage_opt_in,
+            tools_off=self._reached_iteration_limit is not None,
+        )
+        forwarded = Forwarded(
+            headers.outbound(call.downstream.raw_headers, headers.NOT_SENT_TO_PROVIDERS, self._principal.org),
+            call.downstream.query,
+            {"request_id": call.id, "request_bytes": self._request.demand.input_bytes},
+        )
+        self._access = _moved_on(self._access, target)
+        self._latest = ModelAttempt(call, self._request, target, attempt.credential, edits, self._clock, self._metrics)
+        transport = SandboxTransport(self._clock) if profile.is_sandbox else self._transport
+        return await self._latest.run(forwarded, send, transport)
+
+    def settle(self, outcome: Outcome) -> Settlement:
+        latest = self._latest
+        if latest is None:
+            return Settlement()
+        # Hanging up is not free. The upstream's own failure before any output is.
+        if self._request.operation.is_free or not (latest.has_output or (outcome.hung_up and not latest.has_failed)):
+            return Settlement(access=self._access)
+        binding = None
+        if latest.meter.reply_id and self._request.is_stored:
+            made_with = (latest.target.model.provider.name, _fingerprint(latest.credential))
+            binding = Binding(self._principal.org, latest.meter.reply_id, *made_with, self.call.time)
+        return Settlement(self._charge(latest), binding, self._access)
+
+    def error_reply(self, error: AgentError, document: Json) -> Reply:
+        latest = self._latest
+        opening = latest.failed_opening() if latest else None
+        if opening is None:
+            reply = dialect_error_reply(self._dialect, error, document)
+        else:  # it came inside a 200, so it leaves inside one: agents treat the same failure as a status differently
+            reply = Reply(200, [(b"content-type", b"text/event-stream")], opening + self.error_frame(error, document))
+        if latest and error.metadata.get("provider") in (None, latest.target.model.provider.name):
+            reply.headers += latest.own_headers()
+        return reply
+
+    def error_frame(self, error: AgentError, document: Json) -> bytes:
+        return self._dialect.error_frame(error, document, self._latest.meter if self._latest else Meter())
+
+    def reply_headers(self) -> Headers:
+        limit = self._reached_iteration_limit
+        return [(b"x-gateway-iteration-limit", b"%d" % limit)] if limit else []
+
+    def span_subject(self, target: Target[ModelTarget]) -> SpanSubject:
+        model = target.detail.model
+        provider = model.provider.profile.trace_name or model.provider.name
+        return SpanSubject(self._request.operation.trace_name, model.model, provider)
+
+    def _target(self, principal: Principal, model: Route) -> Target[ModelTarget]:
+        rules, request, provider = self.call.rules, self._request, model.provider
+        would_deny = rules.authorise_model(principal, model)
+        endpoint, keys = provider.endpoint_for(self._dialect), provider.keys_for(principal.org)
+        if keys is None:
+            raise failure(Code.MODEL_NOT_FOUND, f"Your organisation has no key for {provider.name}.")
+        for name in provider.profile.refused_fields:
+            if request.fields.raw(name) is not None:
+                raise invalid(f"{name} would choose a model that was not checked.", "Use one of the gateway's aliases.")
+        # An organisation's own key needs no price, unless the call must be held against a budget.
+        if not request.operation.is_free and (keys.owner is None or principal.budget is not None):
+            if request.is_background:
+                message = "background: true is refused: the call's cost could not be learned."
+                raise invalid(message, "Stream it instead.")
+            if rules.config.billing.unpriced is None and not model.price.is_known(self.call.time):
+                raise failure(Code.MODEL_NOT_PRICED)
+        detail = ModelTarget(model, endpoint, keys, would_deny)
+        if provider.profile.is_sandbox:
+            return Target(detail, provider.name, provider.name, model.model, can_repeat=False, is_rehearsal=True)
+        return Target(detail, provider.name, provider.name, model.model, keys.secrets, keys.owner, provider.pace)
+
+    def _charge(self, attempt: ModelAttempt) -> Charge:
+        model, owner, usage, now = attempt.target.model, attempt.target.keys.owner, attempt.usage(), self.call.time
+        cost = min(_MOST_A_CALL, model.price.cost(usage, self._markup(owner), now))
+        is_unpriced = usage.reported_cost is None and not model.price.is_known(now)
+        flags = " ".join(["estimated"] * usage.estimated + ["unpriced"] * is_unpriced) or None
+        return Charge(model.name, 0 if owner else cost, cost if owner else 0, usage, model.label, flags)
+
+    def _markup(self, key_owner: str | None) -> Fraction:
+        return _LIST_PRICE if key_owner else self.call.rules.markup
+
+
+def _access_to(target: ModelTarget) -> Access:
+    return Access("call", f"model:{target.model.name}").granted(target.would_deny)
+
+
+def _moved_on(access: Access, target: ModelTarget) -> Access:
+    """A call is audited for the target that it tried last. A would_deny on an earlier one is kept."""
+    resource = f"model:{target.model.name}"
+    if resource == access.resource:
+        return access
+    return structs.replace(access, resource=resource) if access.decision == "would_deny" else _access_to(target)
+
+
+def _pinned(targets: list[Target[ModelTarget]], binding: Binding | None) -> list[Target[ModelTarget]]:
+    if binding is None:
+        pinned = [target for target in targets if target.owner]  # its own account holds nobody else's
+    else:
+        pinned = [
+            replace(target, credentials=(credential,) if credential else target.credentials)
+            for target in targets
+            for credential in target.credentials or ("",)
+            if (target.upstream, _fingerprint(credential)) == (binding.upstream, binding.credential)
+        ]
+    if not pinned:
+        hint = "Send the whole conversation as input, without previous_response_id."
+        error = failure(Code.NOT_FOUND, f"Previous response not found. {hint}", hint=hint)
+        error.native = {"code": "previous_response_not_found", "param": "previous_response_id"}
+        raise error
+    return pinned
+
+
+def _fingerprint(credential: str) -> str:
+    return hashlib.sha256(credential.encode()).hexdigest()[:16]

@@ -1,0 +1,200 @@
+"""One attempt at a model call: build, sign, send, split into events, meter."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+
+import httpx
+from msgspec import Struct
+
+from gateway.billing.estimates import estimated_usage
+from gateway.billing.rates import Usage
+from gateway.common.clock import Clock
+from gateway.dialects.base import Edits, Meter, ModelRequest
+from gateway.dialects.stream import Scanner
+from gateway.errors import AgentError, Code, classify
+from gateway.errors.error import drop_tracebacks, failure, in_own_words
+from gateway.formats.http import Headers
+from gateway.formats.json_values import as_objects, parse_reply
+from gateway.pipeline.call import Call
+from gateway.pipeline.handler import LastChunk, Reply, Send
+from gateway.providers.building import Forwarded, build_request
+from gateway.providers.profile import Endpoint
+from gateway.rules.models import Route
+from gateway.rules.providers import Keys
+from gateway.telemetry.metrics import Metrics
+from gateway.upstream import headers
+from gateway.upstream.responses import LONGEST_ERROR, UpstreamResponse
+
+_OPENING_HOLD = 2.0
+_TRAILER_WAIT = 0.25  # for the end of a complete stream, which lets its connection be used again
+
+
+class ModelTarget(Struct, frozen=True):
+    model: Route
+    endpoint: Endpoint  # its dialect is the provider's
+    keys: Keys
+    would_deny: str | None
+
+
+class ModelAttempt:
+    """It outlives `run`: a stream is metered as it is relayed, and may be cut at any point."""
+
+    def __init__(
+        self,
+        call: Call,
+        request: ModelRequest,
+        target: ModelTarget,
+        credential: str,
+        edits: Edits,
+        clock: Clock,
+        metrics: Metrics,
+    ) -> None:
+        self.target = target
+        self.credential = credential
+        self.meter = Meter()
+        self.has_output = False
+        self.has_failed = False
+        self._call = call
+        self._request = request
+        self._edits = edits
+        self._clock = clock
+        self._metrics = metrics
+        self._provider = target.model.provider
+        self._redactor = target.keys.redactor
+        self._scanner: Scanner | None = None
+
+    async def run(self, forwarded: Forwarded, send: Send, transport: httpx.AsyncBaseTransport) -> Reply:
+        endpoint = self.target.endpoint
+        try:
+            request = build_request(endpoint, self._request, self._edits, forwarded)
+            request = await self._provider.profile.sign(request, self.credential, endpoint.dialect)
+            response = await send(transport, request)
+            reply = await self._read(response)
+        except AgentError as error:
+            raise self._failed(error) from None
+        reply.headers += headers.returned(response.raw_headers, self._redactor, hide_account=True)
+        reply.headers += self.own_headers()
+        return reply
+
+    def own_headers(self) -> Headers:
+        provider, limit = (b"x-gateway-provider", self._provider.name.encode()), self._edits.output_limit
+        return [provider, (b"x-gateway-output-limit", b"%d" % limit)] if limit else [provider]
+
+    def failed_opening(self) -> bytes | None:
+        """The events that were held back, if the attempt failed inside a stream."""
+        return self._redactor.mask(self._scanner.take()) if self._scanner and self._scanner.error else None
+
+    def usage(self) -> Usage:
+        meter, demand = self.meter, self._request.demand
+        usage = meter.usage or Usage()
+        usage.tier = usage.tier or demand.tier
+        if not self._provider.profile.reports_cost:
+            usage.reported_cost = None
+        if meter.usage and meter.usage_is_final:
+            return usage
+        return estimated_usage(usage, meter.output_chars, demand, self.target.model.price, self._edits.output_limit)
+
+    async def _read(self, response: UpstreamResponse) -> Reply:
+        if response.status >= 300:
+            body = await response.read(LONGEST_ERROR)
+            raise self._classified(response, body) or failure(Code.UPSTREAM_UNAVAILABLE)
+        first = await response.next_chunk()
+        if self._request.stream and _is_events(response, first):
+            return await self._open_stream(response, first)
+        return await self._read_plain(response, first)
+
+    async def _read_plain(self, response: UpstreamResponse, first: bytes) -> Reply:
+        limit = self._call.rules.config.limits.reply_bytes
+        body = await response.read(limit, first)
+        if len(body) > limit:
+            self.has_output, self.meter.output_chars = True, limit
+            message = f"The reply is over {limit:,} bytes."
+            raise failure(Code.REQUEST_TOO_LARGE, message, hint="Ask for less, or stream.")
+        parsed = parse_reply(body)
+        # Gemini, asked for a stream without `alt=sse`, sends its chunks as one array.
+        parts = [parsed] if type(parsed) is dict else as_objects(parsed)
+        are_results = [self._request.operation.meter_reply(part, self.meter) for part in parts]
+        if not (parts and all(are_results)):
+            if error := self._classified(response, body):
+                raise error
+            if not parts:
+                raise failure(Code.UPSTREAM_UNAVAILABLE, "The upstream's reply was not the JSON that was asked for.")
+        if self._request.stream and type(parsed) is dict:  # an SDK would read it as a whole stream with no events
+            message = "The upstream answered a request for a stream with a plain reply."
+            raise failure(Code.INVALID_REQUEST, message, hint="Send the same request without stream.")
+        self.has_output = True
+        return Reply(response.status, body=self._redactor.mask(body))
+
+    async def _open_stream(self, response: UpstreamResponse, first: bytes) -> Reply:
+        """Holds the opening events back until content comes, so that an early failure can be retried unseen."""
+        scanner = self._scanner = Scanner(
+            self.target.endpoint.dialect,
+            self._provider.profile.splitter(),
+            self.meter,
+            keep_usage=self._request.wants_usage,
+            most_bytes=self._call.rules.config.limits.reply_bytes,
+        )
+        _scan(scanner, first)
+        if not (scanner.has_content or scanner.is_over):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_OPENING_HOLD):
+                    while not (scanner.has_content or scanner.is_over):
+                        await _advance(scanner, response)
+        if scanner.error and not scanner.has_content:
+            raise scanner.error
+        no_buffering = (b"x-accel-buffering", b"no")  # or nginx would collect the events
+        return Reply(response.status, [no_buffering], stream=self._events(scanner, response))
+
+    async def _events(self, scanner: Scanner, response: UpstreamResponse) -> AsyncGenerator[bytes, None]:
+        mask = self._redactor.mask
+        while True:
+            if scanner.has_content and not self.has_output:
+                self.has_output = True
+                self._metrics.first_token("model", self._provider.name, self._clock.monotonic() - self._call.started)
+            if events := scanner.take():
+                yield mask(events)
+            if scanner.is_over:
+                break
+            await _advance(scanner, response)
+        if scanner.error:
+            raise self._failed(scanner.error)
+        with suppress(TimeoutError, AgentError):
+            async with asyncio.timeout(_TRAILER_WAIT):
+                while chunk := await response.next_chunk():
+                    scanner.feed(chunk)
+        yield LastChunk(mask(bytes(scanner.tail)))
+
+    def _classified(self, response: UpstreamResponse, body: bytes) -> AgentError | None:
+        masked = self._redactor.mask(body)
+        return classify(response.status, response.headers, masked, now=self._clock.time(), model_call=True)
+
+    def _failed(self, error: AgentError) -> AgentError:
+        self.has_failed = True
+        if error.status == 424 or (error.about_account and self.target.keys.owner is None):
+            error = in_own_words(error)
+            error.withheld = error.withheld and self._redactor.text(error.withheld)
+        return error.with_metadata(provider=self._provider.name, model=self.target.model.model)
+
+
+def _is_events(response: UpstreamResponse, first: bytes) -> bool:
+    """Content types lie, and some servers answer a request for a stream with a plain reply or a page."""
+    start = first.lstrip()[:1]
+    if start == b"{":
+        return "event-stream" in response.headers.get("content-type", "")
+    return start not in (b"[", b"<")
+
+
+def _scan(scanner: Scanner, chunk: bytes) -> None:
+    if chunk:
+        scanner.feed(chunk)
+    else:
+        scanner.end()
+
+
+async def _advance(scanner: Scanner, response: UpstreamResponse) -> None:
+    try:
+        _scan(scanner, await response.next_chunk())
+    except AgentError as error:
+        drop_tracebacks(error)
+        scanner.fail(error if error.error_code is Code.TIMEOUT else failure(Code.STREAM_INTERRUPTED))

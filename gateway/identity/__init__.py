@@ -1,0 +1,1 @@
+"""From a credential to the principal that it stands for."""

@@ -1,0 +1,123 @@
+"""The retry loop: for each attempt, hold credit and send."""
+
+from collections.abc import Sequence
+from typing import Generic, TypeVar
+
+import httpx
+from msgspec import Struct
+
+from gateway.billing.holds import Hold
+from gateway.errors import AgentError
+from gateway.errors.error import drop_tracebacks
+from gateway.identity.principal import Principal
+from gateway.pipeline.call import Call
+from gateway.pipeline.handler import CallHandler, Reply
+from gateway.pipeline.services import Services
+from gateway.store.database import Ask
+from gateway.upstream.plan import Attempt, Plan, Target
+from gateway.upstream.responses import UpstreamResponse, open_response
+
+T = TypeVar("T")
+
+
+class AttemptLog(Struct, Generic[T]):
+    """One attempt. Its times are on the monotonic clock."""
+
+    target: Target[T]
+    began: float
+    failed: float | None = None  # None: it ends with the call, whose outcome it shares
+    error_code: str | None = None
+    withheld: str | None = None  # the upstream's wording, which a later attempt would hide
+
+
+class RetryLoop(Generic[T]):
+    """One call's attempts. A deadline can end `run` anywhere, so what has happened is kept here as it happens."""
+
+    def __init__(self, call: Call, principal: Principal, targets: Sequence[Target[T]], services: Services) -> None:
+        self.attempts: list[AttemptLog[T]] = []
+        self.has_held = False
+        self._call = call
+        self._principal = principal
+        self._targets = targets
+        self._services = services
+        self._response: UpstreamResponse | None = None
+
+    @property
+    def upstream(self) -> str:
+        """The label of the target tried last, or else of the first."""
+        return (self.attempts[-1].target if self.attempts else self._targets[0]).label
+
+    async def run(self, handler: CallHandler[T]) -> Reply:
+        services, config, clock = self._services, self._call.rules.config, self._services.clock
+        deadline = self._call.started + config.timeouts.total
+        plan = Plan(self._targets, services.health, config.retries, deadline, services.jitter.random)
+        while True:
+            attempt = plan.next(clock.monotonic())
+            if not isinstance(attempt, Attempt):
+                await clock.sleep(attempt)
+                continue
+            target = attempt.target
+            try:
+                hold = await self._hold(handler, target)
+            except AgentError as refusal:
+                if not self._may_skip(target):
+                    raise
+                plan.skip(refusal)
+                continue
+            if target.pace:
+                try:
+                    await services.pacer.wait_turn(target.upstream, target.owner, target.pace, config.retries.max_wait)
+                except AgentError as refusal:
+                    plan.skip(refusal)
+                    continue
+            await self._call.downstream.check_connected()
+            if reply := await self._attempt(handler, plan, attempt, hold):
+                return reply
+
+    async def close(self) -> None:
+        response, self._response = self._response, None
+        if response:
+            await response.close()
+
+    async def _attempt(
+        self, handler: CallHandler[T], plan: Plan[T], attempt: Attempt[T], hold: Hold | None
+    ) -> Reply | None:
+        """None if it failed, and the plan may have another."""
+        clock, metrics = self._services.clock, self._services.metrics
+        log = AttemptLog(attempt.target, clock.monotonic())
+        self.attempts.append(log)
+        plan.begin(log.began)
+        try:
+            reply = await handler.attempt(attempt, hold, self._send)
+        except AgentError as error:
+            drop_tracebacks(error)
+            log.failed, log.error_code, log.withheld = clock.monotonic(), error.error_code.value, error.withheld
+            metrics.attempt_ended(attempt.target.label, error.error_code)
+            plan.fail(error, log.failed)
+            self._call.downstream.watch_for_hang_up()
+            await self.close()
+            return None
+        except BaseException:
+            plan.abandon()
+            raise
+        metrics.attempt_ended(attempt.target.label, "OK")
+        plan.succeed()
+        return reply
+
+    async def _send(self, transport: httpx.AsyncBaseTransport, request: httpx.Request) -> UpstreamResponse:
+        self._response = await open_response(transport, request)
+        return self._response
+
+    async def _hold(self, handler: CallHandler[T], target: Target[T]) -> Hold | None:
+        call, quote = self._call, handler.quote(target)
+        if quote is None:
+            return None
+        needs_balance = target.owner is None and call.rules.config.billing.mode == "prepaid"
+        hold = await self._services.store.ledger.hold(Ask(call.id, self._principal, quote, needs_balance, call.time))
+        self.has_held = True
+        return hold
+
+    def _may_skip(self, target: Target[T]) -> bool:
+        """Want of credit is no reason to leave the first target, unless a fallback needs none."""
+        first, *fallbacks = self._targets
+        return target is not first or bool(self.attempts) or any(fallback.owner for fallback in fallbacks)

@@ -1,0 +1,1 @@
+"""What is known about each provider, and the building and signing of its requests."""

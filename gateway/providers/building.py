@@ -1,0 +1,46 @@
+"""Builds the HTTP request that carries a model request to a provider."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+import httpx
+
+from gateway.access.keys import mentions_key
+from gateway.dialects.base import Edits, ModelRequest
+from gateway.formats.http import Headers, new_request
+from gateway.providers.profile import Endpoint
+
+# Credentials, the choice of account, Azure's dated versions, and Google's ways to filter or reformat a reply.
+_DROPPED_PARAMETERS = ("key", "access_token", "api-key", "userproject", "api-version", "fields", "alt", "callback")
+
+
+class Forwarded(NamedTuple):
+    """What goes upstream of the caller's HTTP request, beside its body."""
+
+    headers: Headers
+    query: str
+    extensions: Mapping[str, Any]  # for the transport alone
+
+
+def build_request(endpoint: Endpoint, request: ModelRequest, edits: Edits, forwarded: Forwarded) -> httpx.Request:
+    """`request` is in the endpoint's dialect. The result is not signed."""
+    operation = request.operation
+    path = operation.path.format(model=quote(edits.model, safe="")) if "{" in operation.path else operation.path
+    url = endpoint.url + path + _query(forwarded.query, request.stream)
+    encoding = b"identity" if request.stream else b"gzip"
+    own = {b"content-type": b"application/json", b"accept-encoding": encoding, **endpoint.headers}
+    headers = [*[header for header in forwarded.headers if header[0] not in own], *own.items()]
+    body = request.fields.edited(operation.edit(request, edits))
+    return new_request("POST", url, headers, body, forwarded.extensions)
+
+
+def _query(query: str, is_stream: bool) -> str:
+    def is_kept(pair: str) -> bool:
+        if pair == "alt=sse":
+            return is_stream
+        name = unquote(pair.partition("=")[0]).lower().lstrip("$")
+        return name not in _DROPPED_PARAMETERS and not mentions_key(unquote(pair))
+
+    kept = query and "&".join(filter(is_kept, query.split("&")))
+    return kept and f"?{kept}"

@@ -1,0 +1,89 @@
+"""The built-in profiles, by the name that a config's `preset` gives."""
+
+from gateway.providers.profile import Profile
+from gateway.providers.signing import key_in_header
+
+_CHAT_AND_RESPONSES = {"openai": "", "responses": ""}
+_ALL_BUT_GEMINI = {**_CHAT_AND_RESPONSES, "anthropic": ""}
+
+PRESETS: dict[str, Profile] = {
+    "openai": Profile(
+        "https://api.openai.com/v1",
+        _CHAT_AND_RESPONSES,
+        ("OPENAI_API_KEY",),
+        "openai",
+        ("gpt-*", "chatgpt-*", "codex-*", "o1*", "o3*", "o4*", "text-embedding-3-*", "text-embedding-ada-*", "ft:*"),
+        limit_field="max_completion_tokens",
+    ),
+    "anthropic": Profile(
+        "https://api.anthropic.com/v1",
+        {"anthropic": "", "openai": ""},
+        ("ANTHROPIC_API_KEY",),
+        "anthropic",
+        ("claude-*",),
+    ),
+    "gemini": Profile(
+        "https://generativelanguage.googleapis.com/v1beta",
+        {"gemini": "", "openai": "/openai"},
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        "google",
+        ("gemini-*", "gemma-*", "models/gemini-*", "models/gemma-*"),
+        optional_prefix="models/",
+        trace_name="gcp.gemini",
+    ),
+    "azure": Profile(
+        None,
+        _CHAT_AND_RESPONSES,
+        price_source="azure",
+        sign=key_in_header("api-key"),
+        trace_name="azure.ai.openai",
+        limit_field="max_completion_tokens",
+    ),
+    "openrouter": Profile(
+        "https://openrouter.ai/api/v1",
+        _ALL_BUT_GEMINI,
+        ("OPENROUTER_API_KEY",),
+        "openrouter",
+        sign=key_in_header("authorization"),
+        reports_cost=True,
+        refused_fields=("models", "preset"),
+    ),
+    "groq": Profile("https://api.groq.com/openai/v1", _CHAT_AND_RESPONSES, ("GROQ_API_KEY",), "groq"),
+    "mistral": Profile(
+        "https://api.mistral.ai/v1",
+        {"openai": ""},
+        ("MISTRAL_API_KEY",),
+        "mistral",
+        ("mistral-*", "ministral-*", "magistral-*", "codestral-*", "devstral-*", "pixtral-*", "open-mi*"),
+        needs_usage_opt_in=False,
+        trace_name="mistral_ai",
+    ),
+    "deepseek": Profile(
+        "https://api.deepseek.com",
+        {"openai": "", "anthropic": "/anthropic/v1"},
+        ("DEEPSEEK_API_KEY",),
+        "deepseek",
+        ("deepseek-*",),
+    ),
+    "xai": Profile(
+        "https://api.x.ai/v1",
+        _ALL_BUT_GEMINI,
+        ("XAI_API_KEY",),
+        "x-ai",
+        ("grok-*",),
+        sign=key_in_header("authorization"),
+        trace_name="x_ai",
+    ),
+    "together": Profile("https://api.together.xyz/v1", {"openai": ""}, ("TOGETHER_API_KEY",), "together"),
+    "fireworks": Profile(
+        "https://api.fireworks.ai/inference/v1",
+        _ALL_BUT_GEMINI,
+        ("FIREWORKS_API_KEY",),
+        "fireworks",
+        ("accounts/fireworks/*",),
+        sign=key_in_header("authorization"),
+    ),
+    "cerebras": Profile("https://api.cerebras.ai/v1", {"openai": ""}, ("CEREBRAS_API_KEY",), "cerebras"),
+    "ollama": Profile("http://127.0.0.1:11434/v1", _ALL_BUT_GEMINI, sign=key_in_header("authorization")),
+    "sandbox": Profile("https://sandbox.invalid", {**_ALL_BUT_GEMINI, "gemini": ""}, is_sandbox=True),
+}

@@ -1,0 +1,83 @@
+"""A configured provider: its profile, with the operator's addresses, keys and prices."""
+
+from collections.abc import Collection
+from decimal import Decimal
+from typing import NamedTuple
+
+from gateway.access.hosts import Origin, origin_of
+from gateway.access.redaction import Redactor
+from gateway.billing.prices import Override, PriceList
+from gateway.billing.rates import Tariff, make_rates, per_unit
+from gateway.config.references import base_url_of, profile_of
+from gateway.config.schema import Config, Pace, TokenPrice
+from gateway.config.secrets import reveal
+from gateway.dialects import DIALECTS
+from gateway.dialects.base import Dialect
+from gateway.errors import Code
+from gateway.errors.error import failure
+from gateway.providers.profile import Endpoint
+
+_FREE = TokenPrice(input=Decimal(0), output=Decimal(0))
+
+
+class Keys(NamedTuple):
+    """The provider keys that serve one organisation. A provider that needs none has one empty key."""
+
+    secrets: tuple[str, ...]
+    owner: str | None  # the organisation, if they are its own
+    redactor: Redactor
+
+
+class Provider:
+    def __init__(self, name: str, config: Config, all_secrets: Collection[str]) -> None:
+        settings = config.providers[name]
+        self.name = name
+        self.profile = profile_of(name, config)
+        base_url = base_url_of(name, config) or ""
+        self.origin: Origin = origin_of(base_url)
+        headers = {name.encode(): value.get_secret_value().encode() for name, value in settings.headers.items()}
+        self.endpoints = {
+            dialect: Endpoint(DIALECTS[dialect], base_url + self.profile.dialects.get(dialect, ""), headers)
+            for dialect in settings.dialects or self.profile.dialects
+        }
+        self.pace: Pace | None = settings.pace
+        self.deployments = settings.deployments
+        self.named_models = [*settings.deployments, *(model for model in settings.prices if "*" not in model)]
+        # "*" prices every model, but claims none: a mistyped name must not send a prompt somewhere unexpected.
+        self.claims = [*(pattern for pattern in settings.prices if pattern.strip("*")), *self.profile.claims]
+
+        overrides = {"*": Override(_tariff(_FREE))} if self.profile.is_sandbox else {}
+        for pattern, price in settings.prices.items():
+            overrides[pattern] = Override(_tariff(price), price.context_window, price.max_output)
+        unpriced = config.billing.unpriced
+        self.prices = PriceList(overrides, self.profile.price_source, _tariff(unpriced) if unpriced else None)
+
+        sent = " ".join([base_url, *reveal(settings.headers.values())])
+        also_sent = [secret for secret in all_secrets if secret in sent]
+
+        def keys(secrets: list[str], owner: str | None) -> Keys:
+            return Keys(tuple(secrets) or ("",), owner, Redactor([*secrets, *also_sent]))
+
+        self._own_keys = {
+            org: keys(reveal(rules.provider_keys[name]), org)
+            for org, rules in config.orgs.items()
+            if name in rules.provider_keys
+        }
+        needs_key = self.profile.key_variables and not settings.base_url
+        self._platform_keys = keys(reveal(settings.api_keys), None) if settings.api_keys or not needs_key else None
+
+    def endpoint_for(self, dialect: Dialect) -> Endpoint:
+        """Where a call in the caller's `dialect` goes. Raises MODEL_NOT_FOUND if the provider does not serve it."""
+        if dialect.name not in self.endpoints:
+            hint = f"Call it through an API that it serves ({', '.join(self.endpoints)}), or choose another model."
+            raise failure(Code.MODEL_NOT_FOUND, f"{self.name} does not serve the {dialect.name} API.", hint=hint)
+        return self.endpoints[dialect.name]
+
+    def keys_for(self, org: str) -> Keys | None:
+        return self._own_keys.get(org.lower()) or self._platform_keys
+
+
+def _tariff(price: TokenPrice) -> Tariff:
+    cache = {"cache_read": price.cache_read, "cache_write": price.cache_write}
+    special = {name: per_unit(usd) for name, usd in cache.items() if usd is not None}
+    return Tariff([(0, make_rates(per_unit(price.input), per_unit(price.output), **special))])
