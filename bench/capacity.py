@@ -18,7 +18,7 @@ from bench.processes import Failed, Rig, rig
 from bench.proxies import Gateway
 from bench.report import conclude, medians, options, print_table, progress, target
 from bench.upstream import start_upstream
-from gateway.access.keys import Key, digest_of
+from gateway.access.keys import GatewayKey, digest_of
 from gateway.common.ids import key_id
 from gateway.store.database import Insert, Statement
 from gateway.store.directory import new_key
@@ -157,7 +157,7 @@ def keys(stack, upstream, settings):
 
 def _add_keys(gateway, count):
     made = (
-        new_key(Key(key_id(), "default", roles=("worker",)), digest_of(numbered_key(number).encode()))
+        new_key(GatewayKey(key_id(), "default", roles=("worker",)), digest_of(numbered_key(number).encode()))
         for number in range(count)
     )
     gateway.administer(lambda admin: admin.database.write(Insert(KEYS, [step.rows[0] for step in made])))

@@ -12,7 +12,7 @@ from gateway.access.allowlist import HostList, entry_of, parse_pattern
 from gateway.access.hosts import canonical_path, origin_of, split_authority
 from gateway.dialects import ANTHROPIC, GEMINI, OPENAI, RESPONSES
 from gateway.dialects.base import Edits, Meter
-from gateway.dialects.stream import Scanner
+from gateway.dialects.stream import StreamScanner
 from gateway.errors import AgentError, Code, classify
 from gateway.errors.document import document, error_headers
 from gateway.errors.scrub import LONGEST_WORDING
@@ -47,7 +47,7 @@ def _check_error(error):
 
 def _scan(dialect, chunks):
     meter, sent = Meter(), b""
-    scanner = Scanner(dialect, Splitter(), meter, keep_usage=True, most_bytes=2**20)
+    scanner = StreamScanner(dialect, Splitter(), meter, keep_usage=True, most_bytes=2**20)
     for chunk in chunks:
         scanner.feed(chunk)
         sent += scanner.take()
@@ -109,7 +109,7 @@ def body(data):
     again = dialect.read(operation, read_object(edited, 500), len(edited), from_path and "other")
     assert again.model == "other", "the model was not renamed"
     if operation in ("chat/completions", "completions", "responses", "messages", "generateContent"):
-        assert 0 < again.demand.output_limit <= 5, "the output limit was not lowered"
+        assert 0 < again.size.output_limit <= 5, "the output limit was not lowered"
 
 
 def classifier(data):

@@ -6,7 +6,6 @@ import runpy
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import anthropic
 import openai
@@ -17,11 +16,11 @@ from gateway.client import AsyncTools, Tools, agent_error
 from gateway.errors import AgentError
 from tests.support import replies
 from tests.support.gateways import eventually
+from tests.support.paths import ROOT
 from tests.support.upstream import Reply
 
 pytest_plugins = ["tests.support.shop"]
 
-ROOT = Path(__file__).parent.parent
 HI = [{"role": "user", "content": "Hi"}]
 FOUND = '{"status":"success","data":{"id": 1}}'
 OVERFLOW = Reply({"error": {"message": "Too long", "code": "context_length_exceeded"}}, 400)

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from ruamel.yaml import YAML
 
 from gateway.config.load import load
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parent.parent
 IMAGE_ENVIRONMENT = dict(re.findall(r"(GATEWAY_\w+)=(\S+)", (ROOT / "Dockerfile").read_text()))
 LAST_WORDS = 15  # seconds after the drain, for open calls to end and their charges to be stored
 

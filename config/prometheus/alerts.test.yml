@@ -86,7 +86,7 @@ tests:
         eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: page, upstream: openai}
-            exp_annotations: {summary: Calls to openai are being turned away}
+            exp_annotations: {summary: Calls to openai are being refused}
       - alertname: GatewayProviderKeyRejected
         eval_time: 10m
         exp_alerts:

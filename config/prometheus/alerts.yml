@@ -56,7 +56,7 @@ groups:
         for: 1m
         labels: {severity: page}
         annotations:
-          summary: "Calls to {{ $labels.upstream }} are being turned away"
+          summary: "Calls to {{ $labels.upstream }} are being refused"
 
       - alert: GatewayProviderKeyRejected
         # Providers only: a fetch may carry the caller's own credentials, and a caller must not be able to page you.

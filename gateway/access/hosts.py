@@ -29,7 +29,7 @@ class Origin(NamedTuple):
         return f"{self.scheme}://{self.authority}"
 
 
-class Path(NamedTuple):
+class CanonicalPath(NamedTuple):
     sent: str
     checked: str  # decoded, as the most lenient server would read it
 
@@ -72,7 +72,7 @@ def _canonical_host(host: str) -> str:
     return host
 
 
-def canonical_path(raw: str) -> Path:
+def canonical_path(raw: str) -> CanonicalPath:
     """Resolves dots and doubled slashes in a percent-encoded path. Refuses dots that only some servers would see."""
     sent: list[str] = []
     checked: list[list[str]] = []
@@ -86,7 +86,7 @@ def canonical_path(raw: str) -> Path:
             checked.append(_lenient_reading(last))
     slash = "/" if sent and last in ("", ".", "..") else ""
     read = "/".join(part for parts in checked for part in parts)
-    return Path(f"/{'/'.join(sent)}{slash}", f"/{read}{slash if read else ''}")
+    return CanonicalPath(f"/{'/'.join(sent)}{slash}", f"/{read}{slash if read else ''}")
 
 
 def _lenient_reading(segment: str) -> list[str]:

@@ -14,7 +14,7 @@ KEY_FORM = "gw_[A-Za-z0-9]{40}"
 _KEY = re.compile(KEY_FORM.encode())
 
 
-class Key(msgspec.Struct, frozen=True, gc=False):
+class GatewayKey(msgspec.Struct, frozen=True, gc=False):
     id: str
     org: str
     name: str | None = None

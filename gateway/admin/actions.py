@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from msgspec import UNSET, structs
 
-from gateway.access.keys import Key, digest_of, new_secret
+from gateway.access.keys import GatewayKey, digest_of, new_secret
 from gateway.admin.forms import KeyChanges, KeyForm, read_moment, read_money, read_name, read_text
 from gateway.billing.money import MOST_USD, NANO, usd
 from gateway.common.clock import Clock
@@ -73,7 +73,7 @@ class Admin:
         settings = {name: value for name, value in structs.asdict(form).items() if name != "org"}
         if not (form.agent or form.roles or form.admin or form.system):
             settings["roles"] = ["default"]
-        key = Key(key_id(), org, created_at=self.clock.time())
+        key = GatewayKey(key_id(), org, created_at=self.clock.time())
         key = structs.replace(key, **self._columns(key, KeyChanges(**settings)))
         await self._apply(
             org, "create", f"key:{key.id}", _summary(structs.asdict(key)), new_key(key, digest_of(secret))
@@ -106,7 +106,7 @@ class Admin:
             await self._apply(key.org, "delete", f"key:{key.id}", None, revocation)
         return await self.key(key.id)
 
-    async def find_key(self, id: str) -> Key:
+    async def find_key(self, id: str) -> GatewayKey:
         key = await self._directory.key(read_text(id, "A key's id"))
         if key is None:  # not repeated: it may be the key itself
             raise failure(Code.NOT_FOUND, "No key has that id. An id begins key_; `gateway keys list` shows them.")
@@ -119,7 +119,7 @@ class Admin:
             raise failure(Code.NOT_FOUND, f"There is no organisation {name}. To make it: gateway orgs create {name}")
         return row
 
-    def _columns(self, key: Key, changes: KeyChanges) -> Json:
+    def _columns(self, key: GatewayKey, changes: KeyChanges) -> Json:
         given = {name: value for name, value in structs.asdict(changes).items() if value is not UNSET}
         columns: Json = {name: given[name] for name in ("name", "agent", "admin", "system") if name in given}
         if name := given.get("name"):
@@ -148,7 +148,7 @@ class Admin:
                 raise invalid("A period needs a budget.")
         return columns
 
-    def _shown_key(self, key: Key) -> Json:
+    def _shown_key(self, key: GatewayKey) -> Json:
         is_valid = key.is_valid(self.clock.time())
         return {
             **{

@@ -17,7 +17,7 @@ _DURATION = re.compile(r"([0-9]{1,6}(?:\.[0-9]+)?) *([smhdw])")
 _LATEST = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 
 Period = Literal["day", "month"]
-Decision = Literal["allow", "deny", "would_deny"]
+AuditDecision = Literal["allow", "deny", "would_deny"]
 CallKind = Literal["model", "fetch", "tool", "mcp", "admin", "other"]
 Grouping = Literal["model", "key", "day", "org"]
 Text = Annotated[str, msgspec.Meta(max_length=200)]
@@ -41,7 +41,7 @@ class AuditFilter(msgspec.Struct, forbid_unknown_fields=True):
     agent: Text | None = None
     key_id: Text | None = None
     kind: CallKind | None = None
-    decision: Decision | None = None
+    decision: AuditDecision | None = None
     error_code: Code | None = None
     request_id: Text | None = None
     since: Text | None = None

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.admin.api import ENDPOINTS, Endpoint
+from gateway.admin.api import ENDPOINTS, AdminEndpoint
 from gateway.admin.shapes import Error
 from gateway.formats.json_values import Json
 
@@ -28,7 +28,7 @@ def openapi() -> Json:
     }
 
 
-def _operation(endpoint: Endpoint, schema_of: dict[Any, Json]) -> Json:
+def _operation(endpoint: AdminEndpoint, schema_of: dict[Any, Json]) -> Json:
     def content(kind: Any) -> Json:
         return {"content": {"application/json": {"schema": schema_of[kind]}}}
 

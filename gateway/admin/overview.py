@@ -51,17 +51,19 @@ async def overview(services: Services, period: str, org: str | None) -> Json:
 
 async def trouble(services: Services, period: str, org: str | None, code: str | None, id: str | None) -> list[Json]:
     """The latest failures and denials. A request id finds its call whenever it was and however it ended."""
-    database, turned_away = services.store.database, services.store.turned_away
+    database, recent_rejections = services.store.database, services.store.recent_rejections
     if id:
         rows = await reports.calls(database, Selection(request_id=id), "", 1)
-        return [shown(row) for row in rows or [asdict(record) for record in turned_away if record.request_id == id]]
+        return [
+            shown(row) for row in rows or [asdict(record) for record in recent_rejections if record.request_id == id]
+        ]
     wanted = Selection(_start_of(period, services.clock.time()), org=org, error_code=code)
     rows = await reports.calls(database, wanted, "", _MOST_LISTED, only_failed=True)
     if not code:
         rows += await reports.calls(database, wanted._replace(decision="would_deny"), "", _MOST_LISTED)
     latest = {  # one for each key and code, or a flood of 429s would hide everything else
         (record.key_id, record.error_code): record
-        for record in turned_away
+        for record in recent_rejections
         if record.time >= wanted.since and org in (None, record.org) and code in (None, record.error_code)
     }
     by_id = {row["request_id"]: row for row in (*rows, *map(asdict, latest.values()))}
@@ -104,7 +106,7 @@ async def _orgs(services: Services, only: str | None, counts: list[Row], since: 
         failed[row["org"]] += row["calls"] * (row["code"] != "OK")
     found = [await store.directory.org(only)] if only else await store.directory.orgs(limit=_MOST_ORGS_READ)
     orgs = sorted(filter(None, found), key=lambda org: (-failed[org["name"]], -calls[org["name"]]))
-    held = await store.ledger.books.held(only)
+    held = await store.ledger.backend.held(only)
     return [
         {
             "name": (name := org["name"]),
@@ -121,17 +123,17 @@ async def _orgs(services: Services, only: str | None, counts: list[Row], since: 
 def _upstreams(services: Services) -> list[Json]:
     breakers, latest = services.health.open_breakers(), services.metrics.latest_attempts
     providers = services.rules.models.providers
-    rehearsals = {name for name, provider in providers.items() if provider.profile.is_sandbox}  # they fail on request
+    simulated = {name for name, provider in providers.items() if provider.profile.is_sandbox}  # they fail on request
     upstreams = []
     for name in sorted({*providers, *latest}):
         codes = list(latest.get(name, ()))
-        faults = [code in _UPSTREAMS_FAULT and name not in rehearsals for code in codes]
-        # A refused key rests, so further calls fail with no attempt to show for it.
-        is_shut_out = name in providers and any(faults[-1:]) and codes[-1] in _KEY_REFUSED
+        faults = [code in _UPSTREAMS_FAULT and name not in simulated for code in codes]
+        # A refused key is in cooldown, so further calls fail with no attempt to show for it.
+        is_in_cooldown = name in providers and any(faults[-1:]) and codes[-1] in _KEY_REFUSED
         states = {
             "open": breakers.get(name, False),
             "idle": not codes,
-            "failing": is_shut_out or all(faults[-3:]),
+            "failing": is_in_cooldown or all(faults[-3:]),
             "degraded": any(faults[-10:]),
         }
         state = next((state for state, holds in states.items() if holds), "ok")

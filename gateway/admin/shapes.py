@@ -4,13 +4,13 @@ from typing import Annotated, Any, Generic, Literal, NotRequired, TypedDict, Typ
 
 from msgspec import Meta, Struct
 
-from gateway.admin.forms import AuditFilter, Decision, Grouping, Period, Text
+from gateway.admin.forms import AuditDecision, AuditFilter, Grouping, Period, Text
 from gateway.errors import Category, Code
 
 T = TypeVar("T")
 Usd = Annotated[str, Meta(pattern=r"^-?[0-9]+\.[0-9]+$", description="US dollars, as a decimal string.")]
 After = Annotated[str, Meta(max_length=500, description="The `next` of the page before.")]
-Limit = Annotated[int, Meta(ge=1, le=1000)]
+PageSize = Annotated[int, Meta(ge=1, le=1000)]
 
 
 class NoQuery(Struct, forbid_unknown_fields=True):
@@ -19,7 +19,7 @@ class NoQuery(Struct, forbid_unknown_fields=True):
 
 class Paging(NoQuery, kw_only=True):
     after: After = ""
-    limit: Limit = 100
+    limit: PageSize = 100
 
 
 class KeysQuery(Paging):
@@ -38,7 +38,7 @@ class UsageQuery(Paging):
 
 class AuditQuery(AuditFilter):
     after: After = ""
-    limit: Limit = 100
+    limit: PageSize = 100
 
 
 class OverviewQuery(NoQuery):
@@ -130,7 +130,7 @@ class AuditRecord(TypedDict):
     host: str | None
     upstream: str | None
     item: str | None
-    decision: Decision | None
+    decision: AuditDecision | None
     reason: str | None
     status: int | None
     error_code: Code | None

@@ -2,16 +2,16 @@
 
 from msgspec.structs import replace
 
-from gateway.billing.prices import Demand, Price
+from gateway.billing.prices import Price, RequestSize
 from gateway.billing.rates import Usage
 
 _CHARS_A_TOKEN = 4
 
 
-def estimated_usage(reported: Usage, output_chars: int, demand: Demand, price: Price, limit: int | None) -> Usage:
+def estimated_usage(reported: Usage, output_chars: int, size: RequestSize, price: Price, limit: int | None) -> Usage:
     """From what was reported so far, and within what was held. `limit` is the lowered output limit, if there is one."""
     # Some servers open a stream with zeros, and give the counts at its end.
-    input = reported.input or min(-(-demand.input_bytes // _CHARS_A_TOKEN), price.input_bound(demand))
-    most_output = (limit or price.output_bound(demand)) * demand.answers
+    input = reported.input or min(-(-size.input_bytes // _CHARS_A_TOKEN), price.input_bound(size))
+    most_output = (limit or price.output_bound(size)) * size.answers
     output = max(reported.output, min(-(-output_chars // _CHARS_A_TOKEN), most_output))
     return replace(reported, input=input, output=output, reported_cost=None, estimated=True)

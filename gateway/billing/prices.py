@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _PRICES_CHANGE_EVERY = 1800  # public prices change at midnight or, off-peak, on the half hour
 
 
-class Demand(Struct):
+class RequestSize(Struct):
     """What a request shows of its own size."""
 
     input_bytes: int
@@ -51,33 +51,33 @@ class Price:
     def is_known(self, now: float) -> bool:
         return self._known(None, now) is not None
 
-    def quote(self, demand: Demand, markup: Fraction, now: float) -> Quote | None:
+    def quote(self, size: RequestSize, markup: Fraction, now: float) -> Quote | None:
         """None for an unpriced model when those are refused."""
-        input_tokens = self.input_bound(demand)
+        input_tokens = self.input_bound(size)
         fixed = per_token = 0
         # A provider may serve a call that asks for a cheaper tier at the standard one.
-        for tier in (None, demand.tier) if demand.tier else (None,):
+        for tier in (None, size.tier) if size.tier else (None,):
             tariff = self._known(tier, now) or self._fallback
             if tariff is None:
                 return None
             rates = tariff.at(input_tokens)
-            fixed = max(fixed, input_tokens * rates.dearest_input + rates.request)
-            per_token = max(per_token, rates.dearest_output * demand.answers)
+            fixed = max(fixed, input_tokens * rates.highest_input + rates.request)
+            per_token = max(per_token, rates.highest_output * size.answers)
         return Quote(
             fixed=marked_up(fixed, markup, to=1),
             per_output_token=marked_up(per_token, markup, to=1),
-            output_limit=self.output_bound(demand),
-            limit_is_stated=demand.output_limit is not None,
-            least_limit=max(LEAST_USEFUL_LIMIT, demand.thinking_budget + 1),
+            output_limit=self.output_bound(size),
+            limit_is_stated=size.output_limit is not None,
+            least_limit=max(LEAST_USEFUL_LIMIT, size.thinking_budget + 1),
         )
 
-    def input_bound(self, demand: Demand) -> int:
-        if self._window is None or demand.prompts is None:
-            return demand.input_bytes
-        return min(demand.input_bytes, self._window * demand.prompts)
+    def input_bound(self, size: RequestSize) -> int:
+        if self._window is None or size.prompts is None:
+            return size.input_bytes
+        return min(size.input_bytes, self._window * size.prompts)
 
-    def output_bound(self, demand: Demand) -> int:
-        limit = self._max_output or UNSTATED_LIMIT if demand.output_limit is None else demand.output_limit
+    def output_bound(self, size: RequestSize) -> int:
+        limit = self._max_output or UNSTATED_LIMIT if size.output_limit is None else size.output_limit
         return min(limit, self._max_output or self._window or limit)
 
     def cost(self, usage: Usage, markup: Fraction, now: float) -> int:

@@ -43,11 +43,11 @@ class Rates(Struct, frozen=True):
     request: int = 0
 
     @property
-    def dearest_input(self) -> int:
+    def highest_input(self) -> int:
         return max(self.input, self.cache_read, self.cache_write, self.cache_write_long, self.audio_input)
 
     @property
-    def dearest_output(self) -> int:
+    def highest_output(self) -> int:
         return max(self.output, self.audio_output, self.image_output)
 
     def cost(self, usage: Usage) -> int:

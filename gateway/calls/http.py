@@ -9,7 +9,7 @@ from gateway.billing.holds import Hold, Quote
 from gateway.billing.money import to_nano
 from gateway.billing.rates import FINE
 from gateway.errors import AgentError, Category, Code, classify
-from gateway.errors.error import changed, failure, in_own_words
+from gateway.errors.error import changed, failure, with_catalogue_message
 from gateway.formats.http import Headers, new_request
 from gateway.identity.principal import Principal
 from gateway.limits.loops import LoopGuard
@@ -120,7 +120,7 @@ class HttpCall(CallHandler[HttpTarget]):
         if error is None:
             return None
         if destination.headers and (error.status == 424 or error.about_account):
-            return in_own_words(error)
+            return with_catalogue_message(error)
         if error.error_code is Code.UPSTREAM_AUTH_FAILED:
             hint = "Your gateway key is fine. The upstream needs valid credentials of its own: tell the user."
             return changed(error, _hint=hint)

@@ -11,7 +11,7 @@ from gateway.errors.error import failure
 from gateway.formats.http import Headers
 from gateway.formats.json_values import Json
 from gateway.identity.principal import Principal
-from gateway.limits.buckets import Limit, Scope
+from gateway.limits.buckets import Limit, LimitScope
 from gateway.pipeline.call import Call
 from gateway.pipeline.handler import CallHandler, Reply, json_reply
 from gateway.pipeline.services import Services
@@ -71,13 +71,13 @@ class Credits(CallHandler[None]):
         super().__init__(call)
         self._directory, self._ledger = services.store.directory, services.store.ledger
 
-    def limit_scopes(self, principal: Principal) -> Sequence[Scope]:
+    def limit_scopes(self, principal: Principal) -> Sequence[LimitScope]:
         """A bucket of its own: checking the balance must not use up the calls that it pays for."""
-        return [Scope("credits", principal.key_id, _CREDITS_LIMIT)]
+        return [LimitScope("credits", principal.key_id, _CREDITS_LIMIT)]
 
     async def prepare(self, principal: Principal) -> Reply:
         org = await self._directory.org(principal.org) or {"balance": 0, "spent": 0}
-        held = await self._ledger.books.held(principal.org)
+        held = await self._ledger.backend.held(principal.org)
         return json_reply(
             {
                 "org": principal.org,

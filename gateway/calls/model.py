@@ -22,7 +22,7 @@ from gateway.pipeline.handler import Access, CallHandler, Charge, Outcome, Reply
 from gateway.pipeline.services import Services
 from gateway.providers.building import Forwarded
 from gateway.providers.sandbox import SandboxTransport
-from gateway.rules.models import Route
+from gateway.rules.models import ResolvedModel
 from gateway.store.records import Binding
 from gateway.telemetry.tracing import SpanSubject
 from gateway.upstream import headers
@@ -96,7 +96,7 @@ class ModelCall(CallHandler[ModelTarget]):
         if self._request.operation.is_free:
             return None
         price = target.detail.model.price
-        return price.quote(self._request.demand, self._markup(target.owner), self.call.time) or Quote(0)
+        return price.quote(self._request.size, self._markup(target.owner), self.call.time) or Quote(0)
 
     async def attempt(self, attempt: Attempt[ModelTarget], hold: Hold | None, send: Send) -> Reply:
         call, target = self.call, attempt.target.detail
@@ -111,7 +111,7 @@ class ModelCall(CallHandler[ModelTarget]):
         forwarded = Forwarded(
             headers.outbound(call.downstream.raw_headers, headers.NOT_SENT_TO_PROVIDERS, self._principal.org),
             call.downstream.query,
-            {"request_id": call.id, "request_bytes": self._request.demand.input_bytes},
+            {"request_id": call.id, "request_bytes": self._request.size.input_bytes},
         )
         self._access = _moved_on(self._access, target)
         self._latest = ModelAttempt(call, self._request, target, attempt.credential, edits, self._clock, self._metrics)
@@ -154,7 +154,7 @@ class ModelCall(CallHandler[ModelTarget]):
         provider = model.provider.profile.trace_name or model.provider.name
         return SpanSubject(self._request.operation.trace_name, model.model, provider)
 
-    def _target(self, principal: Principal, model: Route) -> Target[ModelTarget]:
+    def _target(self, principal: Principal, model: ResolvedModel) -> Target[ModelTarget]:
         rules, request, provider = self.call.rules, self._request, model.provider
         would_deny = rules.authorise_model(principal, model)
         endpoint, keys = provider.endpoint_for(self._dialect), provider.keys_for(principal.org)
@@ -172,7 +172,7 @@ class ModelCall(CallHandler[ModelTarget]):
                 raise failure(Code.MODEL_NOT_PRICED)
         detail = ModelTarget(model, endpoint, keys, would_deny)
         if provider.profile.is_sandbox:
-            return Target(detail, provider.name, provider.name, model.model, can_repeat=False, is_rehearsal=True)
+            return Target(detail, provider.name, provider.name, model.model, can_repeat=False, is_simulated=True)
         return Target(detail, provider.name, provider.name, model.model, keys.secrets, keys.owner, provider.pace)
 
     def _charge(self, attempt: ModelAttempt) -> Charge:

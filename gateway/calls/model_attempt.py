@@ -11,17 +11,17 @@ from gateway.billing.estimates import estimated_usage
 from gateway.billing.rates import Usage
 from gateway.common.clock import Clock
 from gateway.dialects.base import Edits, Meter, ModelRequest
-from gateway.dialects.stream import Scanner
+from gateway.dialects.stream import StreamScanner
 from gateway.errors import AgentError, Code, classify
-from gateway.errors.error import drop_tracebacks, failure, in_own_words
+from gateway.errors.error import drop_tracebacks, failure, with_catalogue_message
 from gateway.formats.http import Headers
 from gateway.formats.json_values import as_objects, parse_reply
 from gateway.pipeline.call import Call
 from gateway.pipeline.handler import LastChunk, Reply, Send
 from gateway.providers.building import Forwarded, build_request
 from gateway.providers.profile import Endpoint
-from gateway.rules.models import Route
-from gateway.rules.providers import Keys
+from gateway.rules.models import ResolvedModel
+from gateway.rules.providers import ProviderKeys
 from gateway.telemetry.metrics import Metrics
 from gateway.upstream import headers
 from gateway.upstream.responses import LONGEST_ERROR, UpstreamResponse
@@ -31,9 +31,9 @@ _TRAILER_WAIT = 0.25  # for the end of a complete stream, which lets its connect
 
 
 class ModelTarget(Struct, frozen=True):
-    model: Route
+    model: ResolvedModel
     endpoint: Endpoint  # its dialect is the provider's
-    keys: Keys
+    keys: ProviderKeys
     would_deny: str | None
 
 
@@ -62,7 +62,7 @@ class ModelAttempt:
         self._metrics = metrics
         self._provider = target.model.provider
         self._redactor = target.keys.redactor
-        self._scanner: Scanner | None = None
+        self._scanner: StreamScanner | None = None
 
     async def run(self, forwarded: Forwarded, send: Send, transport: httpx.AsyncBaseTransport) -> Reply:
         endpoint = self.target.endpoint
@@ -86,14 +86,14 @@ class ModelAttempt:
         return self._redactor.mask(self._scanner.take()) if self._scanner and self._scanner.error else None
 
     def usage(self) -> Usage:
-        meter, demand = self.meter, self._request.demand
+        meter, size = self.meter, self._request.size
         usage = meter.usage or Usage()
-        usage.tier = usage.tier or demand.tier
+        usage.tier = usage.tier or size.tier
         if not self._provider.profile.reports_cost:
             usage.reported_cost = None
         if meter.usage and meter.usage_is_final:
             return usage
-        return estimated_usage(usage, meter.output_chars, demand, self.target.model.price, self._edits.output_limit)
+        return estimated_usage(usage, meter.output_chars, size, self.target.model.price, self._edits.output_limit)
 
     async def _read(self, response: UpstreamResponse) -> Reply:
         if response.status >= 300:
@@ -128,7 +128,7 @@ class ModelAttempt:
 
     async def _open_stream(self, response: UpstreamResponse, first: bytes) -> Reply:
         """Holds the opening events back until content comes, so that an early failure can be retried unseen."""
-        scanner = self._scanner = Scanner(
+        scanner = self._scanner = StreamScanner(
             self.target.endpoint.dialect,
             self._provider.profile.splitter(),
             self.meter,
@@ -146,7 +146,7 @@ class ModelAttempt:
         no_buffering = (b"x-accel-buffering", b"no")  # or nginx would collect the events
         return Reply(response.status, [no_buffering], stream=self._events(scanner, response))
 
-    async def _events(self, scanner: Scanner, response: UpstreamResponse) -> AsyncGenerator[bytes, None]:
+    async def _events(self, scanner: StreamScanner, response: UpstreamResponse) -> AsyncGenerator[bytes, None]:
         mask = self._redactor.mask
         while True:
             if scanner.has_content and not self.has_output:
@@ -172,7 +172,7 @@ class ModelAttempt:
     def _failed(self, error: AgentError) -> AgentError:
         self.has_failed = True
         if error.status == 424 or (error.about_account and self.target.keys.owner is None):
-            error = in_own_words(error)
+            error = with_catalogue_message(error)
             error.withheld = error.withheld and self._redactor.text(error.withheld)
         return error.with_metadata(provider=self._provider.name, model=self.target.model.model)
 
@@ -185,14 +185,14 @@ def _is_events(response: UpstreamResponse, first: bytes) -> bool:
     return start not in (b"[", b"<")
 
 
-def _scan(scanner: Scanner, chunk: bytes) -> None:
+def _scan(scanner: StreamScanner, chunk: bytes) -> None:
     if chunk:
         scanner.feed(chunk)
     else:
         scanner.end()
 
 
-async def _advance(scanner: Scanner, response: UpstreamResponse) -> None:
+async def _advance(scanner: StreamScanner, response: UpstreamResponse) -> None:
     try:
         _scan(scanner, await response.next_chunk())
     except AgentError as error:

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from gateway.access.keys import Key
+from gateway.access.keys import GatewayKey
 from gateway.admin.actions import Admin, check_agent_and_roles
 from gateway.cli.accounts import Agent, Roles
 from gateway.cli.common import ConfigOption, JsonOption, administer, show
@@ -38,17 +38,17 @@ def explain(
 ) -> None:
     """Would this call pass, and which rule decides. Without --key it needs no store and no secrets."""
 
-    async def stored(admin: Admin) -> tuple[Rulebook, Key]:
+    async def stored(admin: Admin) -> tuple[Rulebook, GatewayKey]:
         return admin.rules, await admin.find_key(key_id or "")
 
     if key_id is None:
         rules = Rulebook(load(config, os.environ, need_secrets=False, need_store=False))
         given = roles or ([] if agent or is_admin or system else ["default"])
-        key = Key("explain", org or "default", None, agent, tuple(given), is_admin, system)
+        key = GatewayKey("explain", org or "default", None, agent, tuple(given), is_admin, system)
         # A mistyped name would be denied, and so pass a check that expects a deny.
         check_agent_and_roles(rules, agent or None, given)
     elif org or agent or roles or is_admin or system:
-        raise invalid("Give either --key, or the organisation, agent and roles to judge.")
+        raise invalid("Give either --key, or the organisation, agent and roles to admit_call.")
     else:
         rules, key = administer(config, stored)
 

@@ -9,7 +9,7 @@ import typer
 
 from gateway.admin import reports
 from gateway.admin.actions import Admin
-from gateway.admin.forms import AuditFilter, CallKind, Decision, Grouping
+from gateway.admin.forms import AuditDecision, AuditFilter, CallKind, Grouping
 from gateway.cli.common import ConfigOption, CsvOption, JsonOption, OrgFilter, administer, cells, print_csv, show_rows
 from gateway.errors import Code
 from gateway.formats.json_body import invalid
@@ -52,7 +52,7 @@ def audit(
     key: Annotated[str | None, typer.Option(metavar="ID", help="Only this key.")] = None,
     since: Moment = None,
     until: Moment = None,
-    decision: Decision | None = None,
+    decision: AuditDecision | None = None,
     kind: CallKind | None = None,
     code: Annotated[Code | None, typer.Option(metavar="ERROR_CODE", case_sensitive=False)] = None,
     request: Annotated[str | None, typer.Option(metavar="ID", help="Only this request.")] = None,

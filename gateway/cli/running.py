@@ -30,12 +30,12 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Validate the config, without a store."""
-    from gateway.upstream.network import Settings
+    from gateway.upstream.network import NetworkOptions
 
     try:
         loaded = load(config, os.environ, need_secrets=not no_secrets, need_store=not no_secrets)
         if not no_secrets:
-            Settings.of(loaded, os.environ)
+            NetworkOptions.of(loaded, os.environ)
     except ConfigError as error:
         if as_json:
             show({"ok": False, "errors": str(error).splitlines()}, "", as_json)

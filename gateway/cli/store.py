@@ -12,11 +12,11 @@ from gateway.billing.money import usd
 from gateway.cli.common import ConfigOption, JsonOption, show
 from gateway.config.load import load
 from gateway.store.database import Row, StoreError
+from gateway.store.maintenance import TOTALS, copy_store, unbalanced
 from gateway.store.opening import open_database, open_postgres, sqlite_path
 from gateway.store.sqlite import Sqlite
-from gateway.store.upkeep import TOTALS, copy_store, unbalanced
 
-_PATIENCE = 6 * 3600.0  # both read the whole ledger
+_REPORT_TIMEOUT = 6 * 3600.0  # both read the whole ledger
 _SHOWN = {"balance_usd": "balance", "entries_balance_usd": "amount", "spent_usd": "spent", "entries_spent_usd": "cost"}
 
 commands = typer.Typer(help="Check the store, or move it to PostgreSQL.", no_args_is_help=True)
@@ -49,7 +49,7 @@ def copy(
         async with AsyncExitStack() as cleanup:
             sqlite = await Sqlite.open(_existing(path))
             cleanup.push_async_callback(sqlite.close)
-            postgres = await open_postgres(url, _PATIENCE)
+            postgres = await open_postgres(url, _REPORT_TIMEOUT)
             cleanup.push_async_callback(postgres.close)
             console = Console(stderr=True)
             bar = cleanup.enter_context(Progress(console=console, transient=True, disable=not console.is_terminal))
@@ -69,7 +69,7 @@ def verify(config: ConfigOption = None, as_json: JsonOption = False) -> None:
         _existing(path)
 
     async def run() -> list[Row]:
-        database = await open_database(loaded.config.store, loaded.folder, _PATIENCE)
+        database = await open_database(loaded.config.store, loaded.folder, _REPORT_TIMEOUT)
         try:
             return await database.report(TOTALS)
         finally:

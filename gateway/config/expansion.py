@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gateway.config.problems import Place, Problem
+from gateway.config.problems import KeyPath, Problem
 
 _REFERENCE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 _NEEDED_WITHOUT_SECRETS = ("api_keys", "provider_keys", "headers", "tools", "mcp", "providers", "models", "traces")
@@ -24,7 +24,7 @@ class Expansion:
         self.values: set[str] = set()
         self.files: set[Path] = set()
 
-    def expand(self, node: Any, place: Place = ()) -> Any:
+    def expand(self, node: Any, place: KeyPath = ()) -> Any:
         if isinstance(node, dict):
             items = ((key, self.expand(item, (*place, key))) for key, item in node.items())
             return {key: item for key, item in items if item is not _LEFT_OUT}
@@ -60,7 +60,7 @@ class Expansion:
         return value
 
 
-def _stand_in(text: str, place: Place) -> Any:
+def _stand_in(text: str, place: KeyPath) -> Any:
     """What takes the place of a value that cannot be read, when the caller has no need of secrets."""
     if place[-1] in ("url", "base_url", "endpoint"):
         return _REFERENCE.sub("unset", text) if re.match(r"https?://[^/$]+/", text) else "https://unset.invalid"

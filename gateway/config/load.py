@@ -30,7 +30,7 @@ _FROM_ENVIRONMENT = {
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedConfig:
     config: Config
     path: Path | None
     folder: Path  # relative paths in the config start here
@@ -45,7 +45,7 @@ class Loaded:
 
 def load(
     path: Path | None, environment: Mapping[str, str], *, need_secrets: bool = True, need_store: bool = True
-) -> Loaded:
+) -> LoadedConfig:
     """Raises ConfigError. With no file, every preset whose usual key variable is set is a provider."""
     source = str(path or "the environment")
     text = _read(path) if path else ""
@@ -66,7 +66,7 @@ def load(
     if problems:
         described = "\n".join(_describe(problem, path, tree) for problem in problems[:_MOST_PROBLEMS])
         raise ConfigError(described, expansion.files)
-    return Loaded(
+    return LoadedConfig(
         config,
         path,
         folder,

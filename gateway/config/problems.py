@@ -11,7 +11,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 _BY_ERROR_TYPE = {
     "missing": "this key is required; add it",
@@ -35,7 +35,7 @@ class ConfigError(Exception):
 
 
 class Problem(NamedTuple):
-    place: Place
+    place: KeyPath
     message: str
 
     def describe(self, source: str, tree: Any) -> str:
@@ -72,7 +72,7 @@ def from_validation(root: type[BaseModel], error: ValidationError) -> Iterator[P
             yield Problem(place, _BY_ERROR_TYPE.get(detail["type"], said))
 
 
-def _keys_at(model: type[BaseModel], place: Place) -> Iterable[str]:
+def _keys_at(model: type[BaseModel], place: KeyPath) -> Iterable[str]:
     annotation: Any = model
     for part in place:
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):
@@ -84,7 +84,7 @@ def _keys_at(model: type[BaseModel], place: Place) -> Iterable[str]:
     return list(annotation.model_fields)
 
 
-def _line_of(place: Place, tree: Any) -> int:
+def _line_of(place: KeyPath, tree: Any) -> int:
     line = 0
     for part in place:
         if not isinstance(tree, CommentedMap | CommentedSeq) or part not in (tree.lc.data or ()):

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from gateway.access.allowlist import HostList, parse_pattern
 from gateway.access.hosts import origin_of
-from gateway.config.problems import Place, Problem, choose_from
+from gateway.config.problems import KeyPath, Problem, choose_from
 from gateway.config.schema import Config, Tool, Upstream
 from gateway.providers.presets import PRESETS
 from gateway.providers.profile import Profile
 from gateway.tools.arguments import BadSchema, Parameters
-from gateway.tools.urls import CONTEXT, Template
+from gateway.tools.urls import CONTEXT, UrlTemplate
 
 BUILT_IN_ROLES = ("default", "system")
 # The gateway writes these for each call, and acts on what they say.
@@ -93,7 +93,7 @@ def _check_people(config: Config) -> Iterator[Problem]:
 
 def _check_hosts(config: Config) -> Iterator[Problem]:
     metered = {origin_of(url): name for name in config.providers if (url := base_url_of(name, config))}
-    entries: list[tuple[Place, str, Upstream]] = [
+    entries: list[tuple[KeyPath, str, Upstream]] = [
         *((("egress", "hosts", name), name, host) for name, host in config.egress.hosts.items()),
         *((("tools", name), str(origin_of(tool.url)), tool) for name, tool in config.tools.items()),
         *((("mcp", name), str(origin_of(server.url)), server) for name, server in config.mcp.items()),
@@ -126,7 +126,7 @@ def _check_tool(name: str, tool: Tool, config: Config) -> Iterator[Problem]:
     if "." in name:
         yield Problem(place, f"model APIs reject a dot in a tool's name; write {name.replace('.', '_')}")
     try:
-        parameters, template = Parameters(tool.parameters), Template(tool.url)
+        parameters, template = Parameters(tool.parameters), UrlTemplate(tool.url)
     except ValueError as error:
         within = ("parameters", *error.path) if isinstance(error, BadSchema) else ("url",)
         yield Problem((*place, *within), str(error))
@@ -154,7 +154,7 @@ def _check_tool(name: str, tool: Tool, config: Config) -> Iterator[Problem]:
 def _check_mcp(config: Config) -> Iterator[Problem]:
     for name, server in config.mcp.items():
         try:
-            if Template(server.url).placeholders:
+            if UrlTemplate(server.url).placeholders:
                 yield Problem(("mcp", name, "url"), "only a tool's url takes placeholders; write the whole URL")
         except ValueError as error:
             yield Problem(("mcp", name, "url"), str(error))

@@ -138,7 +138,7 @@ class Pace(Section):
     burst: Count | None = None
 
 
-class Provider(Section):
+class ProviderSettings(Section):
     preset: Annotated[str, lower] | None = None
     base_url: BaseUrl | None = None
     dialects: Annotated[list[Annotated[Literal["openai", "responses", "anthropic", "gemini"], lower]], one_or_many] = []
@@ -244,7 +244,7 @@ class Config(Section):
     shutdown: Shutdown = Shutdown()
     network: NetworkSettings = NetworkSettings()
     billing: Billing = Billing()
-    providers: dict[Name, Provider] = {}
+    providers: dict[Name, ProviderSettings] = {}
     models: dict[str, Annotated[Texts, Field(min_length=1)]] = {}
     egress: Egress = Egress()
     tools: dict[Name, Tool] = {}

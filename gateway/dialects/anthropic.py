@@ -1,6 +1,6 @@
 """Anthropic's messages."""
 
-from gateway.billing.prices import Demand
+from gateway.billing.prices import RequestSize
 from gateway.billing.rates import Usage
 from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest, Operation, Signal, renamed, rounds_since_user
 from gateway.dialects.errors import kept_native, shown_message, with_native
@@ -28,20 +28,20 @@ _TYPE_OF_STATUS = {
 _COMPACTION_PHRASE = "prompt is too long"
 
 
-def _read_message(operation: Operation, fields: Fields, model: str, size: int) -> ModelRequest:
+def _read_message(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
     fields.expect_array("messages")
-    demand = Demand(
-        size,
+    size = RequestSize(
+        body_bytes,
         fields.count("max_tokens"),
         thinking_budget=fields.child("thinking").count("budget_tokens") or 0,
         tier=fields.get("speed", str),
     )
-    return ModelRequest(operation, fields, model, demand, bool(fields.get("stream", bool)))
+    return ModelRequest(operation, fields, model, size, bool(fields.get("stream", bool)))
 
 
-def _read_count(operation: Operation, fields: Fields, model: str, size: int) -> ModelRequest:
+def _read_count(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
     fields.expect_array("messages")
-    return ModelRequest(operation, fields, model, Demand(size, 0))
+    return ModelRequest(operation, fields, model, RequestSize(body_bytes, 0))
 
 
 def _edit(request: ModelRequest, edits: Edits) -> Json:

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.billing.prices import Demand
+from gateway.billing.prices import RequestSize
 from gateway.billing.rates import Usage
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
@@ -32,7 +32,7 @@ class ModelRequest(msgspec.Struct):
     operation: "Operation"
     fields: Fields
     model: str
-    demand: Demand
+    size: RequestSize
     stream: bool = False
     wants_usage: bool = True
     is_background: bool = False
@@ -89,13 +89,13 @@ class Dialect:
     key_header: str = "authorization"
     ends_with_done: bool = False
 
-    def read(self, operation_name: str, fields: Fields, size: int, path_model: str | None) -> ModelRequest:
+    def read(self, operation_name: str, fields: Fields, body_bytes: int, path_model: str | None) -> ModelRequest:
         """`path_model` is the model that the path names, if it does."""
         operation = self._by_name.get(operation_name)
         if operation is None:
             hint = f"Use {', '.join(self._by_name)}."
             raise failure(Code.NOT_FOUND, "The gateway does not serve that method.", hint=hint)
-        return operation.read(operation, fields, _model_of(fields, path_model), size)
+        return operation.read(operation, fields, _model_of(fields, path_model), body_bytes)
 
     @cached_property
     def _by_name(self) -> dict[str, Operation]:

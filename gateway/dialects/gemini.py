@@ -3,7 +3,7 @@
 from msgspec import Raw
 from msgspec.structs import replace
 
-from gateway.billing.prices import Demand
+from gateway.billing.prices import RequestSize
 from gateway.billing.rates import Usage
 from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest, Operation, Signal, rounds_since_user
 from gateway.dialects.errors import kept_native, shown_message, with_native
@@ -31,25 +31,25 @@ _STATUS_NAMES = {
 _COMPACTION_PHRASE = "exceeds the maximum number of tokens allowed"
 
 
-def _read_generation(operation: Operation, fields: Fields, model: str, size: int) -> ModelRequest:
+def _read_generation(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
     config = fields.child(fields.spelling(*_CONFIG))
     thinking = config.child(config.spelling("thinkingConfig", "thinking_config"))
-    demand = Demand(
-        size,
+    size = RequestSize(
+        body_bytes,
         config.count(config.spelling(*_LIMIT)) or None,
         answers=config.count(config.spelling("candidateCount", "candidate_count")) or 1,
         thinking_budget=thinking.count(thinking.spelling("thinkingBudget", "thinking_budget"), -1) or 0,
         tier=(fields.get(fields.spelling("serviceTier", "service_tier"), str) or "").lower() or None,
     )
-    return ModelRequest(operation, fields, model, demand)
+    return ModelRequest(operation, fields, model, size)
 
 
-def _read_stream(operation: Operation, fields: Fields, model: str, size: int) -> ModelRequest:
-    return replace(_read_generation(operation, fields, model, size), stream=True)
+def _read_stream(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
+    return replace(_read_generation(operation, fields, model, body_bytes), stream=True)
 
 
-def _read_input_only(operation: Operation, fields: Fields, model: str, size: int) -> ModelRequest:
-    return ModelRequest(operation, fields, model, Demand(size, 0, prompts=None))
+def _read_input_only(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
+    return ModelRequest(operation, fields, model, RequestSize(body_bytes, 0, prompts=None))
 
 
 def _edit_batch(request: ModelRequest, edits: Edits) -> Json:

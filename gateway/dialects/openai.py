@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import replace
 
-from gateway.billing.prices import Demand
+from gateway.billing.prices import RequestSize
 from gateway.billing.rates import Usage
 from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest, Operation, Signal, renamed, rounds_since_user
 from gateway.dialects.errors import kept_native, shown_message, with_native
@@ -31,23 +31,23 @@ _CODE_OF_CATEGORY = {
 }
 
 
-def _read_chat(operation: Operation, fields: Fields, model: str, size: int) -> ModelRequest:
-    return _read_generation(operation, fields, model, size, prompts=1)
+def _read_chat(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
+    return _read_generation(operation, fields, model, body_bytes, prompts=1)
 
 
-def _read_completion(operation: Operation, fields: Fields, model: str, size: int) -> ModelRequest:
-    return _read_generation(operation, fields, model, size, _count_prompts(fields))
+def _read_completion(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
+    return _read_generation(operation, fields, model, body_bytes, _count_prompts(fields))
 
 
-def _read_embedding(operation: Operation, fields: Fields, model: str, size: int) -> ModelRequest:
-    return ModelRequest(operation, fields, model, Demand(size, output_limit=0, prompts=None))
+def _read_embedding(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
+    return ModelRequest(operation, fields, model, RequestSize(body_bytes, output_limit=0, prompts=None))
 
 
-def _read_generation(operation: Operation, fields: Fields, model: str, size: int, prompts: int) -> ModelRequest:
+def _read_generation(operation: Operation, fields: Fields, model: str, body_bytes: int, prompts: int) -> ModelRequest:
     fields.expect_array("messages")
     limits = [limit for name in _LIMIT_FIELDS if (limit := fields.count(name)) is not None]
-    demand = Demand(
-        size,
+    size = RequestSize(
+        body_bytes,
         output_limit=max(limits) if limits and all(limits) else None,  # some servers read 0 as no limit
         answers=max(fields.count("n", 1) or 1, fields.count("best_of", 1) or 1) * prompts,
         prompts=prompts,
@@ -55,7 +55,7 @@ def _read_generation(operation: Operation, fields: Fields, model: str, size: int
     )
     stream = bool(fields.get("stream", bool))
     wants_usage = stream and bool(fields.child("stream_options").get("include_usage", bool))
-    return ModelRequest(operation, fields, model, demand, stream, wants_usage)
+    return ModelRequest(operation, fields, model, size, stream, wants_usage)
 
 
 def _edit_completion(request: ModelRequest, edits: Edits) -> Json:

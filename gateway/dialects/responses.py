@@ -1,6 +1,6 @@
 """OpenAI's Responses API."""
 
-from gateway.billing.prices import Demand
+from gateway.billing.prices import RequestSize
 from gateway.billing.rates import Usage
 from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest, Operation, Signal, renamed, rounds_since_user
 from gateway.dialects.openai import openai_error, reported_cost
@@ -23,12 +23,12 @@ _SIGNALS = {
 }
 
 
-def _read(operation: Operation, fields: Fields, model: str, size: int) -> ModelRequest:
+def _read(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
     return ModelRequest(
         operation,
         fields,
         model,
-        Demand(size, fields.count("max_output_tokens") or None, tier=fields.get("service_tier", str)),
+        RequestSize(body_bytes, fields.count("max_output_tokens") or None, tier=fields.get("service_tier", str)),
         bool(fields.get("stream", bool)),
         is_background=bool(fields.get("background", bool)),
         continues=fields.get("previous_response_id", str),

@@ -10,7 +10,7 @@ from gateway.formats.json_values import parse_reply
 from gateway.formats.sse import EventSplitter, parse_event
 
 
-class Scanner:
+class StreamScanner:
     """Bytes go in by `feed` and `end`, and come out by `take` as whole events, unchanged. It never raises.
 
     The terminal event stays in `tail`, to leave once the call is charged. A failed event never comes out.

@@ -9,7 +9,7 @@ from gateway.errors import hints
 from gateway.errors.catalogue import CATALOGUE, CURED_BY_WAITING, Category, Code
 from gateway.errors.embedded import failure_in, failure_in_stream, is_stream, may_hold_failure
 from gateway.errors.error import AgentError, failure
-from gateway.errors.reply import Reply, read
+from gateway.errors.failed_reply import FailedReply, read
 from gateway.errors.rules import decide
 from gateway.errors.tokens import overflow
 from gateway.errors.values import LONGEST_BODY, parse
@@ -81,7 +81,7 @@ def _is_no_answer(content: Any) -> bool:
     return not (parsed and isinstance(parsed, dict | list))
 
 
-def _error(reply: Reply, now: float | None, *, in_stream: bool = False, **metadata: Any) -> AgentError:
+def _error(reply: FailedReply, now: float | None, *, in_stream: bool = False, **metadata: Any) -> AgentError:
     code, hint = decide(reply)
     if in_stream and code is Code.UPSTREAM_UNAVAILABLE and reply.status != 503:
         code = Code.STREAM_INTERRUPTED
@@ -102,7 +102,7 @@ def _error(reply: Reply, now: float | None, *, in_stream: bool = False, **metada
     return error
 
 
-def _is_about_account(code: Code, reply: Reply) -> bool:
+def _is_about_account(code: Code, reply: FailedReply) -> bool:
     if code in _ACCOUNT_CODES:
         return True
     # Where the request was at fault its wording must reach the agent, whatever else it mentions.

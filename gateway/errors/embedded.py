@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gateway.errors.values import Object, as_count, as_object, first_string, objects_in, parse
+from gateway.errors.values import Object, as_object, first_string, objects_in, parse, parse_count
 
 SLUG = re.compile(r"[a-z][a-z0-9_]{1,79}")
 
@@ -91,7 +91,7 @@ def _is_bare_error(fields: Object) -> bool:
     error = as_object(fields.get("error"))
     if "message" not in error or not fields.keys() <= _ENVELOPE_KEYS or fields.get("type", "error") != "error":
         return False
-    return "type" in fields or "type" in error or 400 <= (as_count(error.get("code")) or 0) < 600
+    return "type" in fields or "type" in error or 400 <= (parse_count(error.get("code")) or 0) < 600
 
 
 def _is_failed_generation(fields: Object) -> bool:

@@ -123,7 +123,7 @@ def as_denial(error: E, reason: str | None = None) -> E:
     return error
 
 
-def in_own_words(error: AgentError) -> AgentError:
+def with_catalogue_message(error: AgentError) -> AgentError:
     """The same error with the catalogue's wording in place of the upstream's."""
     if error.native is None:
         return error

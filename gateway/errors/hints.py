@@ -3,7 +3,7 @@
 None quotes the upstream, and all keep to the catalogue's rule on phrases that agents match on.
 """
 
-from gateway.errors.reply import Reply
+from gateway.errors.failed_reply import FailedReply
 from gateway.errors.tokens import Overflow, above_allowance
 
 PAYMENT_DECLINED = "Do not repeat this payment. Tell the user that it was declined, and ask for another payment method."
@@ -46,7 +46,7 @@ def for_overflow(counts: Overflow) -> str | None:
     return f"{size}, and prompt and output together must fit in {limit:,}: lower the output limit{room}, or {_COMPACT}"
 
 
-def for_allowance(reply: Reply) -> str:
+def for_allowance(reply: FailedReply) -> str:
     advice = "shorten the prompt or lower the output limit. Waiting will not help."
     if counts := above_allowance(reply):
         return f"The request needs {counts[0]:,} tokens and the upstream admits {counts[1]:,} at a time: {advice}"

@@ -10,21 +10,21 @@ from typing import NamedTuple
 
 from gateway.errors import hints
 from gateway.errors.catalogue import Code
-from gateway.errors.reply import Reply
+from gateway.errors.failed_reply import FailedReply
 from gateway.errors.tokens import above_allowance
 from gateway.errors.values import first_string
 
-Test = Callable[[Reply], bool]
+Test = Callable[[FailedReply], bool]
 
 
 class Rule(NamedTuple):
     code: Code
     matches: Test
-    hint: str | Callable[[Reply], str] | None = None
+    hint: str | Callable[[FailedReply], str] | None = None
     statuses: Container[int | None] | None = None  # None in it: a failure inside a success that names no status
     unless: Test | None = None
 
-    def applies(self, reply: Reply) -> bool:
+    def applies(self, reply: FailedReply) -> bool:
         return (
             (self.statuses is None or reply.status in self.statuses)
             and self.matches(reply)
@@ -59,23 +59,23 @@ def both(*tests: Test) -> Test:
     return lambda reply: all(test(reply) for test in tests)
 
 
-def _is_model_call(reply: Reply) -> bool:
+def _is_model_call(reply: FailedReply) -> bool:
     return reply.model_call
 
 
-def _is_wordless(reply: Reply) -> bool:
+def _is_wordless(reply: FailedReply) -> bool:
     return not reply.message
 
 
-def _is_above_allowance(reply: Reply) -> bool:
+def _is_above_allowance(reply: FailedReply) -> bool:
     return above_allowance(reply) is not None
 
 
-def _headers_say_throttled(reply: Reply) -> bool:
+def _headers_say_throttled(reply: FailedReply) -> bool:
     return reply.headers.get("x-ratelimit-remaining") == "0" or "retry-after" in reply.headers
 
 
-def _names_daily_quota(reply: Reply) -> bool:
+def _names_daily_quota(reply: FailedReply) -> bool:
     return any("PerDay" in first_string(part, "quotaId", "quota_limit") for part in reply.parts)
 
 
@@ -292,7 +292,7 @@ _BY_STATUS = {
 }
 
 
-def decide(reply: Reply) -> tuple[Code, str | None]:
+def decide(reply: FailedReply) -> tuple[Code, str | None]:
     """The reply's error code, and a hint if its rule has one."""
     for rule in RULES:
         if rule.applies(reply):

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from gateway.errors.reply import Reply
-from gateway.errors.values import as_count
+from gateway.errors.failed_reply import FailedReply
+from gateway.errors.values import parse_count
 
 _COUNT = r"(?<![\d.])(\d{1,3}(?:,\d{3}){1,3}|\d{1,12})(?!\d|k\b)"
 
@@ -51,7 +51,7 @@ class Overflow(NamedTuple):
     is_exact: bool  # False when the upstream stopped counting the prompt at the limit
 
 
-def overflow(reply: Reply) -> Overflow:
+def overflow(reply: FailedReply) -> Overflow:
     text = _DERIVED_LIMIT.sub("", reply.text)
     total, output = _find(_TOTAL, text), _find(_OUTPUT, text)
     # The prompt may be itemised (messages, tools, images), so it is whatever is not output.
@@ -63,14 +63,14 @@ def overflow(reply: Reply) -> Overflow:
     )
 
 
-def above_allowance(reply: Reply) -> tuple[int, int] | None:
+def above_allowance(reply: FailedReply) -> tuple[int, int] | None:
     """The tokens requested and allowed, when one request is larger than a throttle ever lets through."""
     allowed, requested = _find(_CAP, reply.text), _find(_REQUESTED, reply.text)
     return (requested, allowed) if allowed and requested and requested > allowed else None
 
 
-def _field(reply: Reply, name: str) -> int | None:
-    return next((count for part in reply.parts if (count := as_count(part.get(name)))), None)
+def _field(reply: FailedReply, name: str) -> int | None:
+    return next((count for part in reply.parts if (count := parse_count(part.get(name)))), None)
 
 
 def _find(patterns: tuple[re.Pattern[str], ...], text: str) -> int | None:

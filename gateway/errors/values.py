@@ -42,6 +42,6 @@ def first_string(fields: Object, *names: str) -> str:
     return next((value for name in names if isinstance(value := fields.get(name), str) and value), "")
 
 
-def as_count(value: Any) -> int | None:
+def parse_count(value: Any) -> int | None:
     digits = as_text(value)
     return int(digits) if len(digits) <= 12 and digits.isascii() and digits.isdigit() else None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from gateway.errors.reply import Reply
+from gateway.errors.failed_reply import FailedReply
 from gateway.errors.values import as_object, as_text
 
 # No limit lasts longer than a month, so a longer wait is a misreading or a fault.
@@ -37,7 +37,7 @@ _SECOND_HEADERS = ("retry-after", "x-retry-after")
 _SECOND_FIELDS = ("retry_after", "retryAfter", "retry_after_seconds", "retryDelay", "quotaResetDelay", "estimated_time")
 
 
-def stated_wait(reply: Reply, now: float, *, throttled: bool) -> float | None:
+def stated_wait(reply: FailedReply, now: float, *, throttled: bool) -> float | None:
     """The most direct statement wins. A zero gives way to any other, since some send it in place of "unknown"."""
     waits = _plausible(_direct_waits(reply, now))
     if throttled:  # other failures carry the same reset headers, which say nothing about them
@@ -54,7 +54,7 @@ def _plausible(waits: Iterator[float | None]) -> list[float]:
     return [round(float(wait), 6) for wait in waits if wait is not None and 0 <= wait <= _LONGEST_WAIT]
 
 
-def _direct_waits(reply: Reply, now: float) -> Iterator[float | None]:
+def _direct_waits(reply: FailedReply, now: float) -> Iterator[float | None]:
     for name in _MILLISECOND_HEADERS:
         yield _milliseconds(reply.headers.get(name, ""))
     for name in _SECOND_HEADERS:

@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from gateway.errors.values import as_object as as_object
+
 Json = dict[str, Any]
 
 _LARGEST_COUNT = 10**9
@@ -20,10 +22,6 @@ def parse_reply(data: bytes) -> Any:
             return json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):
         return None
-
-
-def as_object(value: Any) -> Json:
-    return value if type(value) is dict else {}
 
 
 def as_objects(value: Any) -> list[Json]:

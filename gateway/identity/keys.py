@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from gateway.access.keys import Key, digest_of, presented_key
+from gateway.access.keys import GatewayKey, digest_of, presented_key
 from gateway.common.batching import Batcher, Job
 from gateway.common.bounded import BoundedMap
 from gateway.errors import Code
@@ -19,9 +19,9 @@ class KeyAuthenticator:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._cache: BoundedMap[str, Key] = BoundedMap(_MOST_CACHED)
+        self._cache: BoundedMap[str, GatewayKey] = BoundedMap(_MOST_CACHED)
         self._edits = store.revision.edits
-        self._lookups: Batcher[str, Key | None] = Batcher(self._look_up, _BATCH_SIZE)
+        self._lookups: Batcher[str, GatewayKey | None] = Batcher(self._look_up, _BATCH_SIZE)
 
     async def authenticate(self, headers: Mapping[bytes, bytes], now: float) -> Principal:
         """Raises UNAUTHORIZED, in the same words whatever is wrong."""
@@ -34,12 +34,12 @@ class KeyAuthenticator:
             raise as_denial(failure(Code.UNAUTHORIZED), reason)
         return Principal.of(key)
 
-    def _current_cache(self) -> BoundedMap[str, Key]:
+    def _current_cache(self) -> BoundedMap[str, GatewayKey]:
         if self._edits != self._store.revision.edits:
             self._cache, self._edits = BoundedMap(_MOST_CACHED), self._store.revision.edits
         return self._cache
 
-    async def _look_up(self, jobs: list[Job[str, Key | None]]) -> None:
+    async def _look_up(self, jobs: list[Job[str, GatewayKey | None]]) -> None:
         cache = self._current_cache()  # a key that is revoked during the read goes into a cache that is then dropped
         found = await self._store.directory.keys_with_digests([job.item for job in jobs])
         for digest, key in found.items():

@@ -6,7 +6,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from gateway.access.keys import Key
+from gateway.access.keys import GatewayKey
 
 _DAY = 86400
 
@@ -23,7 +23,7 @@ class Principal(Struct, frozen=True, gc=False):
     period: str | None = None  # of the budget: "day", "month", or None for all time
 
     @classmethod
-    def of(cls, key: Key) -> Self:
+    def of(cls, key: GatewayKey) -> Self:
         return cls(key.id, key.org, key.agent, key.roles, key.admin, key.system, key.context, key.budget, key.period)
 
     def period_start(self, now: float) -> int:

@@ -31,7 +31,7 @@ class Limit:
         return max(1, round(MINUTE / self.per_minute))
 
 
-class Scope(Struct, frozen=True):
+class LimitScope(Struct, frozen=True):
     """One key or organisation, with its limit."""
 
     kind: str
@@ -55,7 +55,7 @@ class Allowance(Struct):
     full_in: float
 
 
-def judge(scopes: Sequence[Scope], levels: Sequence[Level]) -> Allowance:
+def admit_call(scopes: Sequence[LimitScope], levels: Sequence[Level]) -> Allowance:
     """Admits one call to every scope, or raises with the longest wait among those that refuse it."""
     refusals: list[tuple[int, str, str]] = []
     tightest = None

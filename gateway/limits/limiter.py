@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gateway.common.bounded import BoundedMap
 from gateway.common.clock import Clock
-from gateway.limits.buckets import MICRO, Allowance, Level, Scope, judge, token_debt
+from gateway.limits.buckets import MICRO, Allowance, Level, LimitScope, admit_call, token_debt
 
 _MOST_BUCKETS = 250_000
 _MOST_COUNTS = 100_000
@@ -16,10 +16,10 @@ _MOST_COUNTS = 100_000
 class Limiter(Protocol):
     is_up: bool  # false while a shared limiter cannot be reached, and this replica limits alone
 
-    async def admit(self, request_id: str, scopes: Sequence[Scope]) -> Allowance:
+    async def admit(self, request_id: str, scopes: Sequence[LimitScope]) -> Allowance:
         """Takes one call from every scope, or from none and raises RATE_LIMITED."""
 
-    async def finish(self, request_id: str, scopes: Sequence[Scope], tokens: int) -> None:
+    async def finish(self, request_id: str, scopes: Sequence[LimitScope], tokens: int) -> None:
         """Ends an admitted call and debits the tokens that it used. Never raises."""
 
     async def bump(self, name: str, lifetime: float) -> int:
@@ -46,26 +46,26 @@ class MemoryLimiter:
         self._buckets: BoundedMap[tuple[str, str], _Buckets] = BoundedMap(_MOST_BUCKETS)
         self._counts: BoundedMap[str, tuple[int, float]] = BoundedMap(_MOST_COUNTS)
 
-    async def admit(self, request_id: str, scopes: Sequence[Scope]) -> Allowance:
+    async def admit(self, request_id: str, scopes: Sequence[LimitScope]) -> Allowance:
         now, kept, levels = self._now(), [], []
         for scope in scopes:
             kept.append(buckets := self._buckets_of(scope))
             calls_owed, tokens_owed = buckets.calls_full_at - now, buckets.tokens_full_at - now
             levels.append(Level(max(0, calls_owed), max(0, tokens_owed), buckets.running))
-        allowance = judge(scopes, levels)
+        allowance = admit_call(scopes, levels)
         for scope, buckets in zip(scopes, kept, strict=True):
             buckets.calls_full_at = max(now, buckets.calls_full_at) + scope.limit.interval
             buckets.running += 1
         return allowance
 
-    async def finish(self, request_id: str, scopes: Sequence[Scope], tokens: int) -> None:
+    async def finish(self, request_id: str, scopes: Sequence[LimitScope], tokens: int) -> None:
         for scope in scopes:
             buckets = self._buckets.get((scope.kind, scope.id))
             if buckets and buckets.running:  # or they were forgotten during the call
                 buckets.running -= 1
         self.debit(scopes, tokens)
 
-    def debit(self, scopes: Sequence[Scope], tokens: int) -> None:
+    def debit(self, scopes: Sequence[LimitScope], tokens: int) -> None:
         for scope in scopes:
             if debt := token_debt(scope.limit, tokens):
                 buckets = self._buckets_of(scope)
@@ -84,7 +84,7 @@ class MemoryLimiter:
     async def close(self) -> None:
         pass
 
-    def _buckets_of(self, scope: Scope) -> _Buckets:
+    def _buckets_of(self, scope: LimitScope) -> _Buckets:
         name = (scope.kind, scope.id)
         return self._buckets.put(name, self._buckets.get(name) or _Buckets())
 

@@ -14,7 +14,7 @@ from gateway.errors import AgentError
 from gateway.formats.http import Headers
 from gateway.formats.json_values import Json
 from gateway.identity.principal import Principal
-from gateway.limits.buckets import Scope
+from gateway.limits.buckets import LimitScope
 from gateway.pipeline.call import Call
 from gateway.store.records import Binding
 from gateway.telemetry.tracing import SpanSubject
@@ -95,7 +95,7 @@ class CallHandler(Generic[T]):
     def __init__(self, call: Call) -> None:
         self.call = call
 
-    def limit_scopes(self, principal: Principal) -> Sequence[Scope]:
+    def limit_scopes(self, principal: Principal) -> Sequence[LimitScope]:
         return self.call.rules.scopes_of(principal)
 
     async def read(self) -> None:

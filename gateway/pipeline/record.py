@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.identity.principal import Principal
-from gateway.limits.buckets import Allowance, Scope
+from gateway.limits.buckets import Allowance, LimitScope
 from gateway.pipeline.call import Call
 from gateway.pipeline.handler import Access, CallHandler, Settlement
 from gateway.pipeline.replying import Ending
@@ -22,7 +22,7 @@ class Progress(Struct):
     """The results of a call's steps, in their order. A call that ends early leaves the later ones as they are here."""
 
     principal: Principal | None = None
-    scopes: Sequence[Scope] = ()  # the rate limits that admitted it
+    scopes: Sequence[LimitScope] = ()  # the rate limits that admitted it
     allowance: Allowance | None = None
     access: Access = Access()
     retries: RetryLoop[Any] | None = None

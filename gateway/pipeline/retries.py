@@ -13,7 +13,7 @@ from gateway.identity.principal import Principal
 from gateway.pipeline.call import Call
 from gateway.pipeline.handler import CallHandler, Reply
 from gateway.pipeline.services import Services
-from gateway.store.database import Ask
+from gateway.store.database import HoldRequest
 from gateway.upstream.plan import Attempt, Plan, Target
 from gateway.upstream.responses import UpstreamResponse, open_response
 
@@ -113,7 +113,9 @@ class RetryLoop(Generic[T]):
         if quote is None:
             return None
         needs_balance = target.owner is None and call.rules.config.billing.mode == "prepaid"
-        hold = await self._services.store.ledger.hold(Ask(call.id, self._principal, quote, needs_balance, call.time))
+        hold = await self._services.store.ledger.hold(
+            HoldRequest(call.id, self._principal, quote, needs_balance, call.time)
+        )
         self.has_held = True
         return hold
 

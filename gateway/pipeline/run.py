@@ -129,7 +129,7 @@ class Pipeline:
         """The charge is queued before anything is awaited, so cancelling the task cannot lose it."""
         store, committed = self.services.store, None
         if not progress.scopes:  # a flood of 401s or 429s must not fill the store
-            store.turned_away.append(record)
+            store.recent_rejections.append(record)
             return True
         if progress.has_held or binding:
             committed = store.ledger.settle(record, binding)

@@ -74,7 +74,7 @@ def _answer(dialect: Dialect, request: ModelRequest, request_id: str, now: float
         hint = "Use sandbox/echo, or sandbox/ and an error code, such as sandbox/TIMEOUT."
         raise failure(Code.MODEL_NOT_FOUND, "The sandbox has no such model.", hint=hint)
     prompt = _last_text([_value(request, name) for name in ("prompt", "content", "contents", "input", "messages")])
-    echo = Echo(request_id, int(now), prompt[:_LONGEST_ECHO], request.demand.input_bytes // 4, request)
+    echo = Echo(request_id, int(now), prompt[:_LONGEST_ECHO], request.size.input_bytes // 4, request)
     if request.operation.name in _OTHER_OPERATIONS:
         return msgspec.json.encode(_OTHER_OPERATIONS[request.operation.name](echo))
     plain, streamed = _GENERATORS[dialect.name]

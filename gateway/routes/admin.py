@@ -13,7 +13,7 @@ from starlette.routing import BaseRoute, Mount, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.admin.actions import Admin
-from gateway.admin.api import ENDPOINTS, Asked, Endpoint
+from gateway.admin.api import ENDPOINTS, AdminEndpoint, AdminRequest
 from gateway.admin.openapi import openapi
 from gateway.config.schema import Config
 from gateway.errors import Code
@@ -38,12 +38,12 @@ def ops_token(config: Config) -> str:
 
 
 def admin_routes() -> list[BaseRoute]:
-    by_path: dict[str, dict[str, Endpoint]] = {}
+    by_path: dict[str, dict[str, AdminEndpoint]] = {}
     for endpoint in ENDPOINTS:
         method, path = endpoint.route.split()
         by_path.setdefault(path.removeprefix("/admin"), {})[method] = endpoint
 
-    def route(path: str, by_method: dict[str, Endpoint]) -> Route:
+    def route(path: str, by_method: dict[str, AdminEndpoint]) -> Route:
         async def answer(request: Request) -> Response:
             endpoint = by_method["GET" if request.method == "HEAD" else request.method]
             return await _answer(request.state.services, endpoint, request)
@@ -82,10 +82,10 @@ def _is_token(authorization: str, token: str) -> bool:
     return hmac.compare_digest(*digests) and scheme.lower() == "bearer"
 
 
-async def _answer(services: Services, endpoint: Endpoint, request: Request) -> Response:
+async def _answer(services: Services, endpoint: AdminEndpoint, request: Request) -> Response:
     admin = Admin(services.store.database, services.rules, services.clock, "admin-api", services.audit.write)
     query, body = _query(request, endpoint.query), endpoint.body and await _body(request, endpoint.body)
-    reply = await endpoint.answer(Asked(services, admin, request.path_params, query, body))
+    reply = await endpoint.answer(AdminRequest(services, admin, request.path_params, query, body))
     if not endpoint.route.startswith("GET"):
         with suppress(StoreError):  # the change is made; this only spares this replica the wait to hear of it
             await services.store.refresh()

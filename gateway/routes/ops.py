@@ -161,7 +161,7 @@ async def _update_gauges(services: Services) -> None:
     # When the store is down the last figures stand: the rest of the scrape matters most just then.
     with suppress(StoreError, TimeoutError):
         async with asyncio.timeout(2):
-            orgs, held = await store.directory.orgs(limit=_MOST_ORGS_SHOWN), await store.ledger.books.held()
+            orgs, held = await store.directory.orgs(limit=_MOST_ORGS_SHOWN), await store.ledger.backend.held()
         is_prepaid = services.rules.config.billing.mode == "prepaid"
         metrics.replace("balance_usd", {(org["name"],): org["balance"] for org in orgs if is_prepaid})
         metrics.replace("held_usd", {(org["name"],): held.get(org["name"], 0) for org in orgs})

@@ -4,7 +4,7 @@ from gateway.access.policy import ACTION_OF_METHOD
 from gateway.config.schema import Tool
 from gateway.tools.arguments import Parameters
 from gateway.tools.requests import RequestBuilder
-from gateway.tools.urls import Template
+from gateway.tools.urls import UrlTemplate
 
 
 class DeclaredTool:
@@ -13,7 +13,7 @@ class DeclaredTool:
         self.action: str = settings.action or ACTION_OF_METHOD[settings.method]
         self.resource = settings.resource or f"tool:{name}"
         self.is_lookup = self.action in ("read", "list")
-        self.template = Template(settings.url)
+        self.template = UrlTemplate(settings.url)
         self.parameters = Parameters(settings.parameters)
         self.requests = RequestBuilder(settings.method, self.template, self.parameters, settings.encoding)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from gateway.access import PermissionDenied
 from gateway.access.allowlist import HostPattern
-from gateway.access.hosts import Origin, Path, canonical_path, split_authority
+from gateway.access.hosts import CanonicalPath, Origin, canonical_path, split_authority
 from gateway.access.policy import ACTION_OF_METHOD
 from gateway.config.schema import Host, Upstream
 from gateway.formats.json_body import invalid
@@ -36,7 +36,7 @@ class Fetch:
     """A fetch's target, made canonical."""
 
     origin: Origin
-    path: Path
+    path: CanonicalPath
     action: str
 
     @property
@@ -44,7 +44,7 @@ class Fetch:
         return host_resource(self.origin, self.path)
 
 
-def host_resource(origin: Origin, path: Path) -> str:
+def host_resource(origin: Origin, path: CanonicalPath) -> str:
     return f"host:{origin.authority}{path.checked}"
 
 
@@ -65,7 +65,7 @@ def authorise_fetch(
     rules: Rulebook, principal: Principal, fetch: Fetch, *, brings_credentials: bool
 ) -> tuple[Destination, str | None]:
     """Also returns why the call would have been refused, if it passes only because of observe mode."""
-    passage = rules.egress.check(fetch.origin, principal.org)
+    decision = rules.egress.check(fetch.origin, principal.org)
     lacks_grant = rules.authorise(principal, fetch.action, fetch.resource)
     for server, url in rules.mcp_urls.items():  # or its policies and sessions would not bind
         if url.origin == fetch.origin and url.can_make(fetch.path):
@@ -76,8 +76,8 @@ def authorise_fetch(
     if headers and not settings.serves(principal.org):
         reason = f"The credentials for {fetch.origin.authority} do not serve the organisation {principal.org}"
         raise PermissionDenied(reason, rules.actor_of(principal), fetch.action, fetch.resource)
-    label = _label(passage.pattern)
-    return Destination(fetch.origin, label, f"host:{label}", settings, headers), passage.would_deny or lacks_grant
+    label = _label(decision.pattern)
+    return Destination(fetch.origin, label, f"host:{label}", settings, headers), decision.would_deny or lacks_grant
 
 
 def _label(pattern: HostPattern | None) -> str:

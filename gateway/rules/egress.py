@@ -11,7 +11,7 @@ from gateway.errors.error import as_denial, failure
 _MOST_LISTED = 50
 
 
-class Passage(NamedTuple):
+class EgressDecision(NamedTuple):
     pattern: HostPattern | None  # the allowlist entry that covers the host
     would_deny: str | None = None  # in observe mode, why it would have been refused
 
@@ -55,15 +55,15 @@ class EgressRules:
         own = self._orgs.get(org.lower())
         return bool(self._deny.forbidding(origin) or (own and own.deny.forbidding(origin)))
 
-    def check(self, origin: Origin, org: str) -> Passage:
+    def check(self, origin: Origin, org: str) -> EgressDecision:
         """For a fetch, tool or MCP call. Raises DOMAIN_NOT_ALLOWED."""
         if self.is_denied(origin, org):
             raise self.refusal(origin, org)
         pattern, own = self.allow.permitting(origin), self._orgs.get(org.lower())
         if pattern and not (own and own.allow and not own.allow.permitting(origin)):
-            return Passage(pattern)
+            return EgressDecision(pattern)
         if self.is_observing:
-            return Passage(pattern, f"{origin.authority} is not on the allowlist")
+            return EgressDecision(pattern, f"{origin.authority} is not on the allowlist")
         raise self.refusal(origin, org)
 
     def refusal(self, origin: Origin, org: str) -> AgentError:

@@ -42,22 +42,24 @@ def explain(rules: Rulebook, principal: Principal, method: str, target: str) -> 
     if named is None:
         if any(tool.resource == target for tool in rules.tools.values()):  # a tool's own name for its resource
             action = ACTION_OF_METHOD.get(method.upper(), method.lower())
-            return [_asked(rules, principal, action, target, partial(rules.authorise, principal, action, target))]
+            return [_explanation(rules, principal, action, target, partial(rules.authorise, principal, action, target))]
         return [_explain_fetch(rules, principal, method, target)]
     kind, name = named[1] or named[2], named[3]
     if kind == "model":
         return [
-            _asked(rules, principal, "call", f"model:{route.name}", partial(rules.authorise_model, principal, route))
-            for route in rules.models.resolve(name)
+            _explanation(
+                rules, principal, "call", f"model:{model.name}", partial(rules.authorise_model, principal, model)
+            )
+            for model in rules.models.resolve(name)
         ]
     if kind == "tool":
         tool = rules.tools.get(name)
         action, resource = (tool.action, tool.resource) if tool else ("call", f"tool:{name}")
-        return [_asked(rules, principal, action, resource, partial(authorise_tool, rules, principal, name))]
+        return [_explanation(rules, principal, action, resource, partial(authorise_tool, rules, principal, name))]
     server, _, tool_name = name.partition("/")
     tool_name = tool_name or WHOLE_SERVER
     ask = partial(authorise_mcp, rules, principal, server, tool_name)
-    return [_asked(rules, principal, "call", f"mcp:{server}/{tool_name}", ask)]
+    return [_explanation(rules, principal, "call", f"mcp:{server}/{tool_name}", ask)]
 
 
 def _explain_fetch(rules: Rulebook, principal: Principal, method: str, target: str) -> Explanation:
@@ -78,10 +80,10 @@ def _explain_fetch(rules: Rulebook, principal: Principal, method: str, target: s
             AddressRule(rules.config.egress.private_networks).check(address, fetch.origin.port)
         return would_deny
 
-    return _asked(rules, principal, fetch.action, fetch.resource, ask)
+    return _explanation(rules, principal, fetch.action, fetch.resource, ask)
 
 
-def _asked(
+def _explanation(
     rules: Rulebook, principal: Principal, action: str, resource: str, ask: Callable[[], str | None]
 ) -> Explanation:
     by_policy = rules.decide(principal, action, resource)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gateway.billing.prices import Price
 from gateway.common.bounded import BoundedMap
 from gateway.common.patterns import matches
-from gateway.config.load import Loaded
+from gateway.config.load import LoadedConfig
 from gateway.errors import Code
 from gateway.errors.error import failure
 from gateway.providers.presets import PRESETS
@@ -13,7 +13,7 @@ from gateway.rules.providers import Provider
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
+class ResolvedModel:
     provider: Provider
     model: str
     price: Price
@@ -22,18 +22,18 @@ class Route:
 
 
 class Models:
-    def __init__(self, loaded: Loaded) -> None:
+    def __init__(self, loaded: LoadedConfig) -> None:
         config = loaded.config
         self.providers = {name: Provider(name, config, loaded.secrets) for name in config.providers}
         self._aliases = config.models
         self._configured = {"sandbox/echo", *(target for targets in config.models.values() for target in targets)}
         self._configured.update(f"{p.name}/{model}" for p in self.providers.values() for model in p.named_models)
-        self._resolved: BoundedMap[str, tuple[Route, ...]] = BoundedMap(4096)
+        self._resolved: BoundedMap[str, tuple[ResolvedModel, ...]] = BoundedMap(4096)
 
-    def resolve(self, name: str) -> tuple[Route, ...]:
+    def resolve(self, name: str) -> tuple[ResolvedModel, ...]:
         """The targets of an alias, `provider/model` or a claimed name, in fallback order."""
         return self._resolved.get(name) or self._resolved.put(
-            name, tuple(map(self._route, self._aliases.get(name) or [self._qualified(name)]))
+            name, tuple(map(self._resolve_target, self._aliases.get(name) or [self._qualified(name)]))
         )
 
     def listed(self) -> dict[str, list[str]]:
@@ -61,11 +61,11 @@ class Models:
         chosen = min(claimants, key=lambda provider: provider.name not in PRESETS)
         return f"{chosen.name}/{name}"
 
-    def _route(self, target: str) -> Route:
+    def _resolve_target(self, target: str) -> ResolvedModel:
         prefix, _, model = target.partition("/")
         provider = self.providers[prefix]
         model = model.removeprefix(provider.profile.optional_prefix)  # or one model would have two names
         target = f"{prefix}/{model}"
         price = provider.prices.of(model, provider.deployments.get(model, model))
         label = model if target in self._configured else price.public_name or "other"
-        return Route(provider, model, price, target, label)
+        return ResolvedModel(provider, model, price, target, label)

@@ -20,7 +20,7 @@ from gateway.providers.profile import Endpoint
 _FREE = TokenPrice(input=Decimal(0), output=Decimal(0))
 
 
-class Keys(NamedTuple):
+class ProviderKeys(NamedTuple):
     """The provider keys that serve one organisation. A provider that needs none has one empty key."""
 
     secrets: tuple[str, ...]
@@ -55,8 +55,8 @@ class Provider:
         sent = " ".join([base_url, *reveal(settings.headers.values())])
         also_sent = [secret for secret in all_secrets if secret in sent]
 
-        def keys(secrets: list[str], owner: str | None) -> Keys:
-            return Keys(tuple(secrets) or ("",), owner, Redactor([*secrets, *also_sent]))
+        def keys(secrets: list[str], owner: str | None) -> ProviderKeys:
+            return ProviderKeys(tuple(secrets) or ("",), owner, Redactor([*secrets, *also_sent]))
 
         self._own_keys = {
             org: keys(reveal(rules.provider_keys[name]), org)
@@ -73,7 +73,7 @@ class Provider:
             raise failure(Code.MODEL_NOT_FOUND, f"{self.name} does not serve the {dialect.name} API.", hint=hint)
         return self.endpoints[dialect.name]
 
-    def keys_for(self, org: str) -> Keys | None:
+    def keys_for(self, org: str) -> ProviderKeys | None:
         return self._own_keys.get(org.lower()) or self._platform_keys
 
 

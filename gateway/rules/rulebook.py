@@ -7,17 +7,17 @@ from fractions import Fraction
 from gateway.access import Actor, Decision, PermissionDenied, Policy, can_perform
 from gateway.access.redaction import Redactor
 from gateway.common.bounded import BoundedMap
-from gateway.config.load import Loaded
+from gateway.config.load import LoadedConfig
 from gateway.config.schema import Agent, LimitSettings
 from gateway.config.secrets import reveal
 from gateway.errors import Code
 from gateway.errors.error import as_denial, failure
 from gateway.identity.principal import Principal
-from gateway.limits.buckets import Limit, Scope
+from gateway.limits.buckets import Limit, LimitScope
 from gateway.rules.declared import DeclaredTool
 from gateway.rules.egress import EgressRules
-from gateway.rules.models import Models, Route
-from gateway.tools.urls import Template
+from gateway.rules.models import Models, ResolvedModel
+from gateway.tools.urls import UrlTemplate
 
 _KEY_LIMIT = Limit(per_minute=30, burst=10)
 _ORG_LIMIT = Limit(per_minute=100, burst=30)
@@ -26,7 +26,7 @@ _NO_AGENT = Agent()
 
 
 class Rulebook:
-    def __init__(self, loaded: Loaded) -> None:
+    def __init__(self, loaded: LoadedConfig) -> None:
         self.loaded = loaded
         self.config = config = loaded.config
         self.models = Models(loaded)
@@ -41,7 +41,7 @@ class Rulebook:
             for name, policies in self.roles.items()
         }
         self.tools = {name: DeclaredTool(name, tool) for name, tool in config.tools.items()}
-        self.mcp_urls = {name: Template(server.url) for name, server in config.mcp.items()}
+        self.mcp_urls = {name: UrlTemplate(server.url) for name, server in config.mcp.items()}
         own_keys = [key for org in config.orgs.values() for keys in org.provider_keys.values() for key in reveal(keys)]
         self.redactor = Redactor([*loaded.secrets, *own_keys])
         # For tool traffic, which never carries a provider key: the cost must not grow with the organisations.
@@ -77,17 +77,17 @@ class Rulebook:
         actor = self.actor_of(principal)
         raise PermissionDenied(decision.reason, actor, action, resource, matched_policy=decision.matched_policy)
 
-    def authorise_model(self, principal: Principal, route: Route) -> str | None:
+    def authorise_model(self, principal: Principal, model: ResolvedModel) -> str | None:
         """As `authorise`. A provider need not be on the allowlist, but a deny binds it."""
-        asked = (route.name, principal.org, principal.agent, principal.roles, principal.admin, principal.system)
+        asked = (model.name, principal.org, principal.agent, principal.roles, principal.admin, principal.system)
         if asked in self._passed_models:
             return self._passed_models[asked]
-        if self.egress.is_denied(route.provider.origin, principal.org):
-            message = f"The host of the provider {route.provider.name} is denied."
+        if self.egress.is_denied(model.provider.origin, principal.org):
+            message = f"The host of the provider {model.provider.name} is denied."
             raise as_denial(failure(Code.DOMAIN_NOT_ALLOWED, message, hint="Choose a model from another provider."))
-        return self._passed_models.put(asked, self.authorise(principal, "call", f"model:{route.name}"))
+        return self._passed_models.put(asked, self.authorise(principal, "call", f"model:{model.name}"))
 
-    def scopes_of(self, principal: Principal) -> tuple[Scope, Scope]:
+    def scopes_of(self, principal: Principal) -> tuple[LimitScope, LimitScope]:
         config, org = self.config, principal.org.lower()
         names = (org if org in config.orgs else None, principal.agent if principal.agent in config.agents else None)
         if names not in self._limits:
@@ -97,7 +97,7 @@ class Rulebook:
                 _layered(_ORG_LIMIT, [limits.org for limits in general]),
             )
         key_limit, org_limit = self._limits[names]
-        return Scope("key", principal.key_id, key_limit), Scope("org", principal.org, org_limit)
+        return LimitScope("key", principal.key_id, key_limit), LimitScope("org", principal.org, org_limit)
 
     def _missing_from_config(self, principal: Principal) -> str | None:
         if principal.agent and principal.agent not in self.config.agents:

@@ -7,7 +7,7 @@ passes only because of observe mode.
 from collections.abc import Callable, Iterable
 
 from gateway.access import PermissionDenied, can_perform
-from gateway.access.hosts import Origin, Path
+from gateway.access.hosts import CanonicalPath, Origin
 from gateway.access.policy import ACTION_OF_METHOD
 from gateway.config.schema import Upstream
 from gateway.errors import AgentError, Code
@@ -34,7 +34,7 @@ def authorise_tool(rules: Rulebook, principal: Principal, name: str) -> str | No
     return unlisted or lacks_grant
 
 
-def check_tool_path(rules: Rulebook, principal: Principal, tool: DeclaredTool, path: Path) -> None:
+def check_tool_path(rules: Rulebook, principal: Principal, tool: DeclaredTool, path: CanonicalPath) -> None:
     """A `host:` deny binds a tool by its own action and by its method's."""
     # Some servers decode %2F before they route, so a slash in an argument could reach another tool's endpoint.
     if not tool.template.can_make(path) and any(

@@ -42,7 +42,7 @@ async def _serve(path: Path | None) -> None:
             loop.set_exception_handler(_log_stray_error)
             loop.add_signal_handler(signal.SIGTERM, server.stop)
             loop.add_signal_handler(signal.SIGINT, server.stop)
-            loop.add_signal_handler(signal.SIGHUP, server.runtime.reloader.ask)
+            loop.add_signal_handler(signal.SIGHUP, server.runtime.reloader.request_reload)
             if path is None:
                 print(await _welcome(server, made_token), flush=True)
             gc.freeze()  # what was loaded stays, so the collector need not look at it again
@@ -73,7 +73,7 @@ async def _welcome(server: Server, ops_token: str | None) -> str:
         lines += ["", f"  {key}", ""]
     body = '{"model": "sandbox/echo", "messages": [{"role": "user", "content": "Hello"}]}'
     # A browser never sends a fragment, so the token reaches no proxy's log.
-    way_in = f"#token={ops_token}" if ops_token else " (sign in with GATEWAY_OPS_TOKEN)"
+    sign_in = f"#token={ops_token}" if ops_token else " (sign in with GATEWAY_OPS_TOKEN)"
     lines += [
         "Try it:",
         "",
@@ -84,7 +84,7 @@ async def _welcome(server: Server, ops_token: str | None) -> str:
         f"  export OPENAI_BASE_URL={url}/v1 OPENAI_API_KEY={key}",
         f"  export ANTHROPIC_BASE_URL={url} ANTHROPIC_API_KEY={key}",
         "",
-        f"Dashboard: {server.ops_url}/dashboard{way_in}",
+        f"Dashboard: {server.ops_url}/dashboard{sign_in}",
         f"Metrics:   {server.ops_url}/metrics",
     ]
     return "\n".join(lines) + "\n"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from pathlib import Path
 
-from gateway.config.load import Loaded, load
+from gateway.config.load import LoadedConfig, load
 from gateway.config.problems import ConfigError
 from gateway.pipeline.services import Services
 from gateway.rules.rulebook import Rulebook
@@ -24,13 +24,13 @@ class Reloader:
         self._services = services
         self._environment = environment
         self._adopt = adopt
-        self._first: Loaded = services.rules.loaded
+        self._first: LoadedConfig = services.rules.loaded
         self._files = set(self._first.files)
         self._stamps = _stamps(self._files)
-        self._is_asked = False
+        self._is_requested = False
 
-    def ask(self) -> None:
-        self._is_asked = True
+    def request_reload(self) -> None:
+        self._is_requested = True
 
     async def watch(self) -> None:
         previous = self._stamps
@@ -38,8 +38,8 @@ class Reloader:
             await asyncio.sleep(_LOOK_EVERY)
             current = _stamps(self._files)
             # A file is read once it has stopped changing. Half of one can be a valid config, without its denies.
-            if self._is_asked or (current != self._stamps and current == previous):
-                self._is_asked, self._stamps = False, current
+            if self._is_requested or (current != self._stamps and current == previous):
+                self._is_requested, self._stamps = False, current
                 await self.reload()
             previous = current
 

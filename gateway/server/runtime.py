@@ -11,7 +11,7 @@ from aiohttp.abc import AbstractResolver
 
 from gateway.access.addresses import Address
 from gateway.common.clock import Clock
-from gateway.config.load import Loaded
+from gateway.config.load import LoadedConfig
 from gateway.config.problems import ConfigError
 from gateway.config.schema import Traces
 from gateway.errors import Code
@@ -27,7 +27,7 @@ from gateway.store.serving import Store
 from gateway.telemetry.lines import LineWriter
 from gateway.telemetry.logs import LogScrubber
 from gateway.telemetry.tracing import Tracer
-from gateway.upstream.network import Settings
+from gateway.upstream.network import NetworkOptions
 from gateway.upstream.transports import Transports
 
 log = logging.getLogger("gateway")
@@ -92,7 +92,7 @@ class Runtime:
     def _adopt(self, rules: Rulebook) -> None:
         """All that can fail comes first, and nothing here waits: no call sees half of a config."""
         services = self.services
-        settings = Settings.of(rules.loaded, self._environment)
+        settings = NetworkOptions.of(rules.loaded, self._environment)
         _direct_audit(services.audit, rules.loaded)
         if settings != services.transports.settings:
             self.start_task(_close_later(services.transports, services.rules.config.timeouts.total))
@@ -102,7 +102,7 @@ class Runtime:
 
 @asynccontextmanager
 async def open_runtime(
-    loaded: Loaded, environment: Mapping[str, str], clock: Clock, resolver: AbstractResolver | None = None
+    loaded: LoadedConfig, environment: Mapping[str, str], clock: Clock, resolver: AbstractResolver | None = None
 ) -> AsyncIterator[Runtime]:
     """Raises ConfigError or StoreError if it cannot start."""
     config = loaded.config
@@ -112,7 +112,7 @@ async def open_runtime(
             cleanup.push_async_callback(asyncio.to_thread, tracer.close)
         database = await open_database(config.store, loaded.folder)
         cleanup.push_async_callback(database.close)
-        store = Store(database, await database.open_books(), clock)
+        store = Store(database, await database.open_ledger_backend(), clock)
         cleanup.push_async_callback(store.close, SHUTDOWN_FLUSH_SECONDS)
         await store.refresh()
         limiter = await open_limiter(config.limiter, clock)
@@ -122,7 +122,7 @@ async def open_runtime(
         _direct_audit(audit, loaded)
         rules = Rulebook(loaded)
         listeners: set[tuple[Address, int]] = set()
-        transports = Transports(Settings.of(loaded, environment), listeners, resolver)
+        transports = Transports(NetworkOptions.of(loaded, environment), listeners, resolver)
         services = Services(rules, transports, store, KeyAuthenticator(store), limiter, audit, clock, tracer)
         cleanup.push_async_callback(lambda: services.transports.close())
         runtime = Runtime(services, environment, listeners, resolver)
@@ -141,7 +141,7 @@ def _open_tracer(settings: Traces) -> Tracer:
     return OtelTracer(settings)
 
 
-def _direct_audit(audit: LineWriter, loaded: Loaded) -> None:
+def _direct_audit(audit: LineWriter, loaded: LoadedConfig) -> None:
     try:
         audit.redirect(loaded.audit_path)
     except OSError as error:

@@ -10,7 +10,7 @@ from socket import socket
 from aiohttp.abc import AbstractResolver
 
 from gateway.common.clock import Clock
-from gateway.config.load import Loaded
+from gateway.config.load import LoadedConfig
 from gateway.routes.agents import agents_app
 from gateway.routes.ops import ops_app
 from gateway.server.listeners import Listener, address_of, bind, url_of
@@ -32,7 +32,7 @@ class Server:
             runtime.add_listener(port, address)
 
     def stop(self) -> None:
-        """Drains. Asked a second time, it ends the open calls at once."""
+        """Drains. AdminRequest a second time, it ends the open calls at once."""
         (self._stop_forced if self._stop_asked.is_set() else self._stop_asked).set()
 
     async def serve(self) -> None:
@@ -66,7 +66,7 @@ class Server:
 
 @asynccontextmanager
 async def open_server(
-    loaded: Loaded, environment: Mapping[str, str], clock: Clock, resolver: AbstractResolver | None = None
+    loaded: LoadedConfig, environment: Mapping[str, str], clock: Clock, resolver: AbstractResolver | None = None
 ) -> AsyncIterator[Server]:
     """Raises ConfigError or StoreError if it cannot start."""
     async with open_runtime(loaded, environment, clock, resolver) as runtime:

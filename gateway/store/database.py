@@ -49,7 +49,7 @@ class Statement(NamedTuple):
 Step = Insert | Statement
 
 
-class Ask(Struct, frozen=True):
+class HoldRequest(Struct, frozen=True):
     """A call's request for a hold. A second one with the same id takes the place of the first."""
 
     request_id: str
@@ -59,10 +59,10 @@ class Ask(Struct, frozen=True):
     now: float
 
 
-class Books(Protocol):
+class LedgerBackend(Protocol):
     """Keeps the holds of a server's calls in step with the ledger."""
 
-    async def hold(self, ask: Ask) -> Hold:
+    async def hold(self, request: HoldRequest) -> Hold:
         """Checks and holds in one step. Raises as `size_hold` does, or StoreError, and then nothing is held."""
 
     async def commit(self, steps: Sequence[Insert], records: Sequence[Record]) -> None:
@@ -71,7 +71,7 @@ class Books(Protocol):
     async def held(self, org: str | None = None) -> dict[str, int]:
         """What is held for each organisation that has holds."""
 
-    async def tend(self, changed: bool) -> None:
+    async def refresh(self, changed: bool) -> None:
         """Called a few times a second. `changed` says that an administrator changed something."""
 
     async def close(self) -> None: ...
@@ -90,7 +90,7 @@ class Database(Protocol):
     async def update_usage(self) -> None:
         """Brings the `usage` table up to the latest commit. Whatever reads that table calls this first."""
 
-    async def open_books(self) -> Books:
+    async def open_ledger_backend(self) -> LedgerBackend:
         """For a server. Raises StoreError if this store cannot have another."""
 
     async def close(self) -> None: ...
@@ -102,8 +102,8 @@ async def commit_once(database: Database, write: Awaitable[None], records: Seque
         await write
     except Duplicate:
         ids = [record.request_id for record in records]
-        places = ", ".join(f"${number}" for number, _ in enumerate(ids, 1))
-        if len(await database.fetch(f"SELECT 1 FROM calls WHERE request_id IN ({places})", *ids)) < len(ids):
+        marks = ", ".join(f"${number}" for number, _ in enumerate(ids, 1))
+        if len(await database.fetch(f"SELECT 1 FROM calls WHERE request_id IN ({marks})", *ids)) < len(ids):
             raise
         return False
     return True

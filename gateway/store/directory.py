@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import asdict, astuple
 
-from gateway.access.keys import Key
+from gateway.access.keys import GatewayKey
 from gateway.identity.principal import Principal
 from gateway.store.database import Database, Insert, Row, Statement, Step
 from gateway.store.records import Binding, Record
@@ -39,16 +39,16 @@ class Directory:
     async def orgs(self, after: str = "", limit: int = 1000) -> list[Row]:
         return await self._database.report(f"{_ORGS} WHERE name > $1 ORDER BY name LIMIT $2", after, limit)
 
-    async def key(self, key_id: str) -> Key | None:
+    async def key(self, key_id: str) -> GatewayKey | None:
         rows = await self._database.fetch("SELECT * FROM keys WHERE id = $1", key_id)
         return _key(rows[0]) if rows else None
 
-    async def keys_with_digests(self, digests: Sequence[str]) -> dict[str, Key]:
+    async def keys_with_digests(self, digests: Sequence[str]) -> dict[str, GatewayKey]:
         marks = ", ".join(f"${number}" for number in range(1, len(digests) + 1))
         rows = await self._database.fetch(f"SELECT * FROM keys WHERE digest IN ({marks})", *digests)
         return {row["digest"]: _key(row) for row in rows}
 
-    async def keys(self, org: str | None = None, after: str = "", limit: int = 1000) -> list[Key]:
+    async def keys(self, org: str | None = None, after: str = "", limit: int = 1000) -> list[GatewayKey]:
         sql = f"SELECT * FROM keys WHERE id > $1 {'AND org = $3' if org else ''} ORDER BY id LIMIT $2"
         return [_key(row) for row in await self._database.report(sql, after, limit, *([org] if org else []))]
 
@@ -71,7 +71,7 @@ def new_org(name: str, now: float) -> list[Step]:
     return [Insert(ORGS, [(name, now)]), Insert(BALANCES, [(name, 0, 0)])]
 
 
-def new_key(key: Key, digest: str) -> Step:
+def new_key(key: GatewayKey, digest: str) -> Step:
     return Insert(KEYS, [(*_stored(asdict(key)).values(), digest)])
 
 
@@ -92,6 +92,6 @@ def _stored(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _key(row: Row) -> Key:
+def _key(row: Row) -> GatewayKey:
     row.update({name: msgspec.json.decode(row[name]) for name in _AS_JSON})
-    return msgspec.convert(row, Key, strict=False)
+    return msgspec.convert(row, GatewayKey, strict=False)

@@ -10,7 +10,7 @@ from gateway.common.batching import Batcher, Job
 from gateway.common.clock import Clock
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
-from gateway.store.database import Ask, Books, StoreError
+from gateway.store.database import HoldRequest, LedgerBackend, StoreError
 from gateway.store.postings import postings
 from gateway.store.records import Binding, Record
 
@@ -33,20 +33,20 @@ def store_is_down() -> AgentError:
 
 
 class Ledger:
-    def __init__(self, books: Books, clock: Clock) -> None:
-        self.books = books
+    def __init__(self, backend: LedgerBackend, clock: Clock) -> None:
+        self.backend = backend
         self._clock = clock
         self._commits: Batcher[_Entry, bool] = Batcher(self._commit, _BATCH_SIZE)
         self.is_failing = False
 
-    async def hold(self, ask: Ask) -> Hold:
+    async def hold(self, request: HoldRequest) -> Hold:
         """Waits briefly if only other calls' holds are in the way."""
         polls = round(_HOLD_WAIT / _HOLD_POLL)
         while True:
             if self.is_failing:
                 raise store_is_down()
             try:
-                return await self.books.hold(ask)
+                return await self.backend.hold(request)
             except StoreError:
                 raise store_is_down() from None
             except AgentError as refusal:
@@ -72,7 +72,7 @@ class Ledger:
         for record in (job.item.record for job in (*self._commits.batch, *self._commits.queue)):
             if record.cost:
                 log.error("not stored: %s cost %s %d nano-dollars", record.request_id, record.org, record.cost)
-        await self.books.close()
+        await self.backend.close()
 
     async def _commit(self, jobs: list[Job[_Entry, bool]]) -> None:
         records = [job.item.record for job in jobs]
@@ -80,7 +80,7 @@ class Ledger:
         timer = asyncio.get_running_loop().call_later(_COMMIT_WAIT, self._stop_waiting)
         while True:
             try:
-                await self.books.commit(postings(records, bindings), records)
+                await self.backend.commit(postings(records, bindings), records)
                 break
             except Exception as error:  # whatever it is, money is not dropped
                 if not self.is_failing:

@@ -5,11 +5,11 @@ from contextlib import AbstractAsyncContextManager
 from itertools import count
 from typing import Any, Self
 
-from gateway.store.database import Books, Insert, Row, Step, Table, commit_once
-from gateway.store.postgres_lane import Connection, Lane
+from gateway.store.database import Insert, LedgerBackend, Row, Step, Table, commit_once
+from gateway.store.postgres_pool import Connection, ConnectionPool
 from gateway.store.records import Record
 from gateway.store.schema import CREATE_META, READ_VERSION, pending_migrations
-from gateway.store.shared_books import SharedBooks
+from gateway.store.shared_backend import SharedBackend
 
 _CALL_WAIT, _WRITE_WAIT, _MIGRATION_WAIT = 2.0, 5.0, 600.0
 _COLUMN_TYPES = """
@@ -21,15 +21,15 @@ _COLUMN_TYPES = """
 
 class Postgres:
     def __init__(self, url: str, report_wait: float) -> None:
-        self._reads, self._reports = Lane(url, 3, _CALL_WAIT), Lane(url, 2, report_wait)
-        self._writes = Lane(url, 2, _WRITE_WAIT)
-        self._claims, self._charges = Lane(url, 1, _CALL_WAIT), Lane(url, 1, _WRITE_WAIT)
+        self._reads, self._reports = ConnectionPool(url, 3, _CALL_WAIT), ConnectionPool(url, 2, report_wait)
+        self._writes = ConnectionPool(url, 2, _WRITE_WAIT)
+        self._claims, self._charges = ConnectionPool(url, 1, _CALL_WAIT), ConnectionPool(url, 1, _WRITE_WAIT)
         self._types: dict[tuple[str, str], str] = {}
         self._chains: dict[tuple[Table, ...], str] = {}  # by the few combinations of tables that a group can write
 
     @classmethod
     async def open(cls, url: str, report_wait: float) -> Self:
-        database, migrations = cls(url, report_wait), Lane(url, 1, _MIGRATION_WAIT)
+        database, migrations = cls(url, report_wait), ConnectionPool(url, 1, _MIGRATION_WAIT)
         try:
             async with database._writes.connection() as connection:
                 is_behind = bool(await _pending(connection))
@@ -76,12 +76,12 @@ class Postgres:
     def long_connection(self) -> AbstractAsyncContextManager[Connection]:
         return self._reports.connection()
 
-    async def open_books(self) -> Books:
-        return SharedBooks(self, self._claims.fetch, self.charge)
+    async def open_ledger_backend(self) -> LedgerBackend:
+        return SharedBackend(self, self._claims.fetch, self.charge)
 
     async def close(self) -> None:
-        for lane in (self._reads, self._reports, self._writes, self._claims, self._charges):
-            lane.close()
+        for pool in (self._reads, self._reports, self._writes, self._claims, self._charges):
+            pool.close()
 
     def _unnest(self, table: Table, numbers: "count[int]") -> str:
         arrays = (f"${next(numbers)}::{self._types[table.name, name]}[]" for name in table.columns)
@@ -106,8 +106,8 @@ async def _pending(connection: Connection) -> list[str]:
     return pending_migrations("postgres", (has_meta and await connection.fetchval(READ_VERSION)) or 0)
 
 
-async def _migrate(lane: Lane) -> None:
-    async with lane.connection() as connection:
+async def _migrate(pool: ConnectionPool) -> None:
+    async with pool.connection() as connection:
         await connection.execute("BEGIN; SELECT pg_advisory_xact_lock(hashtext('gateway migrations'), 0)")
         for sql in (CREATE_META, *await _pending(connection), "COMMIT"):
             await connection.execute(sql)

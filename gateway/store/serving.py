@@ -6,7 +6,7 @@ from collections import Counter, deque
 
 from gateway.common.clock import Clock
 from gateway.common.ids import first_request_id
-from gateway.store.database import Books, Database, Insert, Statement, StoreError
+from gateway.store.database import Database, Insert, LedgerBackend, Statement, StoreError
 from gateway.store.directory import Directory, Revision
 from gateway.store.ledger import Ledger
 from gateway.store.records import Record
@@ -17,17 +17,17 @@ log = logging.getLogger("gateway")
 _POLL_EVERY = 0.25
 _PRUNED_AT_ONCE = 1000  # a longer delete would hold up charges
 _MOST_TRAFFIC_COUNTS = 100_000
-_MOST_TURNED_AWAY = 2000
+_MOST_REJECTIONS = 2000
 _BINDING_DAYS = 30  # as long as OpenAI keeps a response
 
 
 class Store:
-    def __init__(self, database: Database, books: Books, clock: Clock) -> None:
+    def __init__(self, database: Database, backend: LedgerBackend, clock: Clock) -> None:
         self.database = database
         self.directory = Directory(database)
-        self.ledger = Ledger(books, clock)
+        self.ledger = Ledger(backend, clock)
         # The latest calls refused before admission. They get no row, yet people ask about them.
-        self.turned_away: deque[Record] = deque(maxlen=_MOST_TURNED_AWAY)
+        self.recent_rejections: deque[Record] = deque(maxlen=_MOST_REJECTIONS)
         self._clock = clock
         self.revision = Revision(0, 0)
         self._traffic: Counter[tuple[int, str, str]] = Counter()
@@ -47,7 +47,7 @@ class Store:
         """Takes up what commands and other replicas have changed."""
         revision = await self.directory.revision()
         known, self.revision = self.revision, revision
-        await self.ledger.books.tend(revision != known)
+        await self.ledger.backend.refresh(revision != known)
 
     async def keep_fresh(self) -> None:
         while True:
@@ -84,6 +84,6 @@ class Store:
             while rows := await self.database.report(oldest, bound):
                 await self.database.write(Statement(f"DELETE {old} <= $1", (rows[-1]["edge"],)))
 
-    async def close(self, patience: float) -> None:
-        await self.ledger.close(patience)
+    async def close(self, timeout: float) -> None:
+        await self.ledger.close(timeout)
         await self.save_traffic()

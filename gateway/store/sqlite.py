@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
 from gateway.store import backlog
-from gateway.store.database import Books, Duplicate, Insert, Row, Step, StoreError, Table
-from gateway.store.local_books import LocalBooks
+from gateway.store.database import Duplicate, Insert, LedgerBackend, Row, Step, StoreError, Table
+from gateway.store.local_backend import LocalBackend
 from gateway.store.schema import CREATE_META, READ_VERSION, pending_migrations
 
 T = TypeVar("T")
@@ -90,13 +90,13 @@ class Sqlite:
     async def update_usage(self) -> None:
         await self._catch_up(self._reader)
 
-    async def open_books(self) -> Books:
+    async def open_ledger_backend(self) -> LedgerBackend:
         self._lock_out_servers(f"another gateway is serving from {self._path}; use PostgreSQL to run several")
         self._flushing = asyncio.create_task(self._keep_flushing())
-        return LocalBooks(self)
+        return LocalBackend(self)
 
     @asynccontextmanager
-    async def standing_still(self) -> AsyncIterator[None]:
+    async def write_locked(self) -> AsyncIterator[None]:
         """No server can start and no command can write, but it can be read."""
         self._lock_out_servers(f"a gateway is serving from {self._path}; stop it first")
         await self._catch_up(self._reader)

@@ -16,7 +16,7 @@ from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
 from gateway.common.batching import Batcher, Job
 from gateway.common.clock import Clock
-from gateway.limits.buckets import MICRO, Allowance, Level, Scope, judge, token_debt
+from gateway.limits.buckets import MICRO, Allowance, Level, LimitScope, admit_call, token_debt
 from gateway.limits.limiter import MemoryLimiter
 from gateway.store.database import StoreError
 
@@ -37,9 +37,9 @@ class ValkeyLimiter:
         self._client = client
         self._script = client.register_script(files("gateway.store").joinpath("valkey.lua").read_text())
         self._lease = lease
-        self._alone = MemoryLimiter(clock)
-        self._admitted_alone: set[str] = set()
-        self._leases: dict[str, list[str]] = {}  # the scopes in which each running call has a place
+        self._fallback = MemoryLimiter(clock)
+        self._admitted_by_fallback: set[str] = set()
+        self._leases: dict[str, list[str]] = {}  # the scopes in which each running call has a concurrency slot
         self._operations: Batcher[_Operation, _Answer] = Batcher(self._send, _BATCH_SIZE)
         self._watcher = asyncio.create_task(self._watch())
 
@@ -62,7 +62,7 @@ class ValkeyLimiter:
         await limiter._probe()
         return limiter
 
-    async def admit(self, request_id: str, scopes: Sequence[Scope]) -> Allowance:
+    async def admit(self, request_id: str, scopes: Sequence[LimitScope]) -> Allowance:
         limits = [_for_script(scope) for scope in scopes]
         leases = [name for name, _, _, _, concurrent in limits if concurrent]
         try:
@@ -72,33 +72,33 @@ class ValkeyLimiter:
                 self._operations.submit(("finish", request_id, leases, {}))
             raise
         if levels is None:
-            allowance = await self._alone.admit(request_id, scopes)
-            self._admitted_alone.add(request_id)
+            allowance = await self._fallback.admit(request_id, scopes)
+            self._admitted_by_fallback.add(request_id)
         else:
-            allowance = judge(scopes, [Level(*levels[start : start + 3]) for start in range(0, len(levels), 3)])
+            allowance = admit_call(scopes, [Level(*levels[start : start + 3]) for start in range(0, len(levels), 3)])
         if leases:
             self._leases[request_id] = leases
         return allowance
 
-    async def finish(self, request_id: str, scopes: Sequence[Scope], tokens: int) -> None:
-        if request_id in self._admitted_alone:
-            self._admitted_alone.remove(request_id)
-            await self._alone.finish(request_id, scopes, 0)
+    async def finish(self, request_id: str, scopes: Sequence[LimitScope], tokens: int) -> None:
+        if request_id in self._admitted_by_fallback:
+            self._admitted_by_fallback.remove(request_id)
+            await self._fallback.finish(request_id, scopes, 0)
         leases = self._leases.pop(request_id, ())
         debts = {f"{scope.kind}:{scope.id}": debt for scope in scopes if (debt := token_debt(scope.limit, tokens))}
         if (leases or debts) and await self._ask("finish", request_id, leases, debts) is None:
-            self._alone.debit(scopes, tokens)
+            self._fallback.debit(scopes, tokens)
 
     async def bump(self, name: str, lifetime: float) -> int:
         answer = await self._ask("bump", _digest(name), math.ceil(lifetime * 1000))
-        return answer[0] if answer else await self._alone.bump(name, lifetime)
+        return answer[0] if answer else await self._fallback.bump(name, lifetime)
 
     async def count(self, name: str) -> int:
         answer = await self._ask("count", _digest(name))
-        return answer[0] if answer else await self._alone.count(name)
+        return answer[0] if answer else await self._fallback.count(name)
 
     async def clear(self, name: str) -> None:
-        await self._alone.clear(name)
+        await self._fallback.clear(name)
         await self._ask("clear", _digest(name))
 
     async def close(self) -> None:
@@ -112,7 +112,7 @@ class ValkeyLimiter:
             log.error("the limiter's connection did not close: %s", _reason(error))
 
     async def _watch(self) -> None:
-        """Notices an outage and its end, and keeps the places of running calls."""
+        """Notices an outage and its end, and renews the concurrency slots of running calls."""
         checks = 0
         while True:
             await asyncio.sleep(self._lease / _CHECKS_A_LEASE)
@@ -147,7 +147,7 @@ class ValkeyLimiter:
             job.answer(result)
 
 
-def _for_script(scope: Scope) -> tuple[str, int, int, bool, int]:
+def _for_script(scope: LimitScope) -> tuple[str, int, int, bool, int]:
     limit = scope.limit
     return f"{scope.kind}:{scope.id}", limit.interval, limit.burst, bool(limit.tokens_per_minute), limit.concurrent or 0
 

@@ -34,7 +34,7 @@ FAMILIES = {
     "balance_usd": Family("Credit left.", ("org",), is_counter=False, unit=NANO),
     "held_usd": Family("Credit held by running calls.", ("org",), is_counter=False, unit=NANO),
     "in_flight": Family("Calls running.", ("kind",), is_counter=False),
-    "breaker_open": Family("1 while calls to an upstream are being turned away.", ("upstream",), is_counter=False),
+    "breaker_open": Family("1 while calls to an upstream are being refused.", ("upstream",), is_counter=False),
     "config_reloads_total": Family("Reloads of the config.", ("result",)),
     "config_stale": Family("1 from a reload that failed until one succeeds.", is_counter=False),
     "tasks": Family("Tasks on the event loop: one for each call, and a few more.", is_counter=False),

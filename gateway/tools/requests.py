@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gateway.access.hosts import Path
+from gateway.access.hosts import CanonicalPath
 from gateway.formats.json_values import Json
 from gateway.tools import context
 from gateway.tools.arguments import Parameters, field_name, invalid_arguments
-from gateway.tools.urls import CONTEXT, SEGMENT_RULE, Template, fits_a_segment, form_encoded, form_pairs, is_scalar
+from gateway.tools.urls import CONTEXT, SEGMENT_RULE, UrlTemplate, fits_a_segment, form_encoded, form_pairs, is_scalar
 
 _SCALAR_RULE = "must be a string, a number or a boolean"
 _PLAIN_NAME = re.compile(r"[^\[\]\x00-\x1f]+(?:\[[^\[\]\x00-\x1f]*\])*")
@@ -18,13 +18,13 @@ _CONTENT_TYPES = {"json": "application/json", "form": "application/x-www-form-ur
 
 class ToolRequest(NamedTuple):
     url: str
-    path: Path
+    path: CanonicalPath
     body: bytes = b""
     content_type: str | None = None
 
 
 class RequestBuilder:
-    def __init__(self, method: str, template: Template, parameters: Parameters, encoding: str) -> None:
+    def __init__(self, method: str, template: UrlTemplate, parameters: Parameters, encoding: str) -> None:
         self._template, self._parameters, self._encoding = template, parameters, encoding
         self._has_body = method not in ("GET", "DELETE")
         # Many servers merge the path's, query's and body's fields, so an argument could override the URL or the method.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
-from gateway.access.hosts import Path, canonical_path, origin_of
+from gateway.access.hosts import CanonicalPath, canonical_path, origin_of
 from gateway.common.patterns import matches
 
 CONTEXT = "context."
@@ -14,7 +14,7 @@ _PLACEHOLDER = re.compile(r"\{([\w.-]{1,80})\}")
 _ANY_VALUE = "\N{REPLACEMENT CHARACTER}"
 
 
-class Template:
+class UrlTemplate:
     """A URL whose path and query may hold `{name}`. Raises ValueError, which never repeats the URL."""
 
     def __init__(self, url: str) -> None:
@@ -34,10 +34,10 @@ class Template:
         # A pattern that matches this path matches whatever the values are.
         self.any_path = self.path(dict.fromkeys(self.in_path, _ANY_VALUE))
 
-    def path(self, values: Mapping[str, Any]) -> Path:
+    def path(self, values: Mapping[str, Any]) -> CanonicalPath:
         return canonical_path(_filled(self._path, values))
 
-    def can_make(self, path: Path) -> bool:
+    def can_make(self, path: CanonicalPath) -> bool:
         pattern = self.any_path.checked.replace(_ANY_VALUE, "*").rstrip("/").casefold()
         given = path.checked.rstrip("/").casefold()
         return pattern.count("/") == given.count("/") and matches(pattern, given)
@@ -50,7 +50,7 @@ class Template:
 def fits_a_segment(value: Any) -> bool:
     """Also for a server that decodes twice, or drops `;parameters`."""
     try:
-        return is_scalar(value) and canonical_path(quote(as_text(value), safe="")).checked != "/"
+        return is_scalar(value) and canonical_path(quote(scalar_text(value), safe="")).checked != "/"
     except ValueError:
         return False
 
@@ -59,7 +59,7 @@ def is_scalar(value: Any) -> bool:
     return isinstance(value, str | int | float)
 
 
-def as_text(value: Any) -> str:
+def scalar_text(value: Any) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
@@ -77,8 +77,8 @@ def form_pairs(name: str, value: Any) -> Iterator[tuple[str, str]]:
         for index, item in enumerate(value):
             yield from form_pairs(name if is_scalar(item) else f"{name}[{index}]", item)
     elif value is not None:
-        yield name, as_text(value)
+        yield name, scalar_text(value)
 
 
 def _filled(template: str, values: Mapping[str, Any]) -> str:
-    return _PLACEHOLDER.sub(lambda found: quote(as_text(values[found[1]]), safe=""), template)
+    return _PLACEHOLDER.sub(lambda found: quote(scalar_text(values[found[1]]), safe=""), template)

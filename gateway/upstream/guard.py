@@ -9,7 +9,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 
 from gateway.access.addresses import Address, AddressRule, literal_address
 from gateway.access.hosts import DEFAULT_PORTS
-from gateway.upstream.network import Settings
+from gateway.upstream.network import NetworkOptions
 from gateway.upstream.transport import AiohttpTransport
 
 
@@ -42,7 +42,9 @@ class Guard(AbstractResolver):
 class GuardedTransport(httpx.AsyncBaseTransport):
     """For hosts that a caller can choose. Its pools are its own, so it never borrows an unchecked connection."""
 
-    def __init__(self, settings: Settings, tls: ssl.SSLContext, resolver: AbstractResolver, rule: AddressRule) -> None:
+    def __init__(
+        self, settings: NetworkOptions, tls: ssl.SSLContext, resolver: AbstractResolver, rule: AddressRule
+    ) -> None:
         self._settings = settings
         self._guard = Guard(rule, resolver)
         self._direct = AiohttpTransport(settings, tls, self._guard, adds_headers=False)

@@ -14,7 +14,7 @@ _MOST_RETRIES, _RETRIES_A_SUCCESS, _RETRIES_A_SECOND = 20.0, 0.5, 1.0
 _MOST_TRACKED = 10_000
 
 
-class Block(NamedTuple):
+class Cooldown(NamedTuple):
     """Why something cannot be used, and until when."""
 
     until: float
@@ -26,32 +26,32 @@ class Breaker:
     label: str
     in_flight: int = 0
     failures: int = 0  # in a row
-    block: Block | None = None
+    cooldown: Cooldown | None = None
     _retries: float = _MOST_RETRIES
     _refilled_at: float | None = None
 
-    def blocked(self, now: float) -> Block | None:
-        return self.block if self.block and now < self.block.until else None
+    def active_cooldown(self, now: float) -> Cooldown | None:
+        return self.cooldown if self.cooldown and now < self.cooldown.until else None
 
     def begin(self, now: float) -> None:
         self.in_flight += 1
-        if self.block:  # this attempt is the probe, and the others stay out until it ends or its time is up
-            self.block = Block(now + _OPEN_FOR, self.block.error)
+        if self.cooldown:  # this attempt is the probe, and the others stay out until it ends or its time is up
+            self.cooldown = Cooldown(now + _OPEN_FOR, self.cooldown.error)
 
     def abandon(self) -> None:
         self.in_flight -= 1
 
     def succeed(self) -> None:
         self.in_flight -= 1
-        self.failures, self.block = 0, None
+        self.failures, self.cooldown = 0, None
         self._retries = min(_MOST_RETRIES, self._retries + _RETRIES_A_SUCCESS)
 
     def fail(self, error: AgentError, now: float) -> None:
         self.in_flight -= 1
         self.failures += 1
         # Failures return sooner than answers do, so a run of them says little while more attempts are still out.
-        if self.block or self.failures >= max(_FAILURES_TO_OPEN, self.in_flight):
-            self.block = Block(now + _OPEN_FOR, changed(error))
+        if self.cooldown or self.failures >= max(_FAILURES_TO_OPEN, self.in_flight):
+            self.cooldown = Cooldown(now + _OPEN_FOR, changed(error))
 
     def allow_retry(self, now: float) -> bool:
         elapsed = 0 if self._refilled_at is None else now - self._refilled_at
@@ -65,21 +65,21 @@ class Breaker:
 class Health:
     def __init__(self) -> None:
         self.breakers: BoundedMap[tuple[str, str | None], Breaker] = BoundedMap(_MOST_TRACKED)
-        self._cooling: BoundedMap[tuple[str, str, str | None], Block] = BoundedMap(_MOST_TRACKED)
+        self._key_cooldowns: BoundedMap[tuple[str, str, str | None], Cooldown] = BoundedMap(_MOST_TRACKED)
 
     def breaker(self, upstream: str, owner: str | None, label: str) -> Breaker:
         """An organisation that brings its own keys is the `owner` of a breaker of its own."""
         return self.breakers.get((upstream, owner)) or self.breakers.put((upstream, owner), Breaker(label))
 
-    def cool(self, upstream: str, credential: str, model: str | None, block: Block) -> None:
-        """With no model, the key rests for all of them."""
-        self._cooling.put((upstream, credential, model), Block(block.until, changed(block.error)))
+    def start_cooldown(self, upstream: str, credential: str, model: str | None, cooldown: Cooldown) -> None:
+        """With no model, it holds for all of them."""
+        self._key_cooldowns.put((upstream, credential, model), Cooldown(cooldown.until, changed(cooldown.error)))
 
-    def cooling(self, upstream: str, credential: str, model: str | None, now: float) -> Block | None:
+    def key_cooldown(self, upstream: str, credential: str, model: str | None, now: float) -> Cooldown | None:
         for name in ((upstream, credential, None), (upstream, credential, model)):
-            block = self._cooling.get(name)
-            if block and now < block.until:
-                return block
+            cooldown = self._key_cooldowns.get(name)
+            if cooldown and now < cooldown.until:
+                return cooldown
         return None
 
     def open_breakers(self) -> dict[str, bool]:
@@ -87,5 +87,5 @@ class Health:
         states: dict[str, bool] = {}
         for (_, owner), breaker in self.breakers.items():
             if owner is None:
-                states[breaker.label] = states.get(breaker.label, False) or breaker.block is not None
+                states[breaker.label] = states.get(breaker.label, False) or breaker.cooldown is not None
         return states

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from gateway.access.addresses import Network
-from gateway.config.load import Loaded
+from gateway.config.load import LoadedConfig
 from gateway.config.problems import ConfigError
 from gateway.config.values import proxy_url
 
@@ -42,7 +42,7 @@ class NoProxy:
 
 
 @dataclass(frozen=True)
-class Settings:
+class NetworkOptions:
     connect_timeout: float
     idle_timeout: float
     private_networks: tuple[Network, ...]
@@ -52,7 +52,7 @@ class Settings:
     certificates: str | None = field(repr=False)
 
     @classmethod
-    def of(cls, loaded: Loaded, environment: Mapping[str, str]) -> Self:
+    def of(cls, loaded: LoadedConfig, environment: Mapping[str, str]) -> Self:
         """Raises ConfigError."""
         network, timeouts = loaded.config.network, loaded.config.timeouts
 

@@ -9,9 +9,9 @@ from msgspec import Struct
 from gateway.config.schema import Pace, Retries
 from gateway.errors import AgentError, Category, Code
 from gateway.errors.catalogue import CURED_BY_WAITING
-from gateway.errors.error import changed, failure, in_own_words
+from gateway.errors.error import changed, failure, with_catalogue_message
 from gateway.upstream.failures import StaleConnection
-from gateway.upstream.health import Block, Breaker, Health
+from gateway.upstream.health import Breaker, Cooldown, Health
 
 T = TypeVar("T")
 
@@ -27,12 +27,12 @@ class Target(Generic[T]):
     upstream: str
     label: str  # the upstream's name in metrics
     model: str | None = None
-    # Keys to rotate through and rest. With none, a rejection or throttle is this call's business alone.
+    # Keys to rotate through. With none, a rejection or throttle starts no cooldown.
     credentials: Sequence[str] = field(default=(), repr=False)
     owner: str | None = None  # the organisation, if the keys are its own
     pace: Pace | None = None
     can_repeat: bool = True
-    is_rehearsal: bool = False  # its failures are asked for, and say nothing of its health
+    is_simulated: bool = False  # its failures are asked for, and say nothing of its health
 
 
 class _Candidate(Struct, Generic[T], eq=False):
@@ -77,16 +77,16 @@ class Plan(Generic[T]):
     def next(self, now: float) -> Attempt[T] | float:
         """An attempt to make, or seconds to wait before asking again. Raises the call's error when there is neither."""
         soonest: float | None = None
-        blocks = []
+        cooldowns = []
         for candidate in sorted(self._candidates, key=self._order) if self._error else self._candidates:
             if not (self._repeats_left or candidate.is_owed_a_try):
                 continue
-            credential, block = self._usable_key(candidate, now)
-            if block:
-                blocks.append(block)
-                if block.error.category is not Category.RATE_LIMITED:
+            credential, cooldown = self._usable_key(candidate, now)
+            if cooldown:
+                cooldowns.append(cooldown)
+                if cooldown.error.category is not Category.RATE_LIMITED:
                     continue
-            ready = max(candidate.not_before, block.until if block else 0)
+            ready = max(candidate.not_before, cooldown.until if cooldown else 0)
             if ready > now:
                 soonest = min(ready, soonest or ready)
             elif candidate.is_owed_a_try or candidate.breaker.allow_retry(now):
@@ -95,7 +95,7 @@ class Plan(Generic[T]):
         if soonest and self._waits_left and soonest - now <= self._policy.max_wait and soonest < self._deadline:
             self._waits_left -= 1
             return soonest - now + 0.001  # timers may fire a hair early
-        raise self._error or (_still_blocked(blocks, now) if blocks or not self._refusal else self._refusal)
+        raise self._error or (_cooldown_error(cooldowns, now) if cooldowns or not self._refusal else self._refusal)
 
     def begin(self, now: float) -> None:
         """The attempt from `next` is being sent."""
@@ -122,9 +122,9 @@ class Plan(Generic[T]):
             candidate.breaker.abandon()
             candidate.stale_try = candidate.tries
             return
-        if code is Code.OUTCOME_UNKNOWN:  # calls that an open breaker turns away were never sent
+        if code is Code.OUTCOME_UNKNOWN:  # calls that an open breaker refuses were never sent
             candidate.breaker.fail(failure(Code.UPSTREAM_UNAVAILABLE), now)
-        elif error.category is Category.TRANSIENT and not target.is_rehearsal:
+        elif error.category is Category.TRANSIENT and not target.is_simulated:
             candidate.breaker.fail(error, now)
         else:
             candidate.breaker.succeed()
@@ -136,7 +136,7 @@ class Plan(Generic[T]):
             self._error = error
         is_about_key = bool(target.credentials) and (code in _KEY_IS_SPENT or error.category is Category.RATE_LIMITED)
         if is_about_key:
-            self._rest_key(target, error, now)
+            self._start_cooldown(target, error, now)
         elif can_wait:
             backoff = min(self._policy.backoff * 2 ** (candidate.tries - 1), self._policy.max_wait)
             candidate.not_before = now + max(error.retry_after or 0, backoff * (0.5 + self._random() / 2))
@@ -147,36 +147,38 @@ class Plan(Generic[T]):
         """Another key of the same target comes first, then targets not yet tried, then repeats."""
         return -1 if candidate is self._current and not candidate.not_before else candidate.tries
 
-    def _rest_key(self, target: Target[T], error: AgentError, now: float) -> None:
+    def _start_cooldown(self, target: Target[T], error: AgentError, now: float) -> None:
         if error.error_code in _KEY_IS_SPENT:
-            model, rest = None, self._policy.cooldown
+            model, seconds = None, self._policy.cooldown
         else:
             stated = error.retry_after
-            model, rest = (
+            model, seconds = (
                 target.model,
                 _UNSTATED_THROTTLE * (1 + self._random()) if stated is None else stated or self._policy.backoff,
             )
-        self._health.cool(target.upstream, self._credential, model, Block(now + min(rest, _LONGEST_COOLDOWN), error))
+        self._health.start_cooldown(
+            target.upstream, self._credential, model, Cooldown(now + min(seconds, _LONGEST_COOLDOWN), error)
+        )
 
-    def _usable_key(self, candidate: _Candidate[T], now: float) -> tuple[str, Block | None]:
-        target, blocks = candidate.target, []
-        if block := candidate.breaker.blocked(now):
-            return "", block
+    def _usable_key(self, candidate: _Candidate[T], now: float) -> tuple[str, Cooldown | None]:
+        target, cooldowns = candidate.target, []
+        if cooldown := candidate.breaker.active_cooldown(now):
+            return "", cooldown
         for credential in target.credentials:
-            block = self._health.cooling(target.upstream, credential, target.model, now)
-            if block is None:
+            cooldown = self._health.key_cooldown(target.upstream, credential, target.model, now)
+            if cooldown is None:
                 return credential, None
-            blocks.append(block)
-        return "", min(blocks, key=_by_hope, default=None)
+            cooldowns.append(cooldown)
+        return "", min(cooldowns, key=_soonest_retryable_first, default=None)
 
 
-def _by_hope(block: Block) -> tuple[bool, float]:
-    return block.error.category not in CURED_BY_WAITING, block.until
+def _soonest_retryable_first(cooldown: Cooldown) -> tuple[bool, float]:
+    return cooldown.error.category not in CURED_BY_WAITING, cooldown.until
 
 
-def _still_blocked(blocks: list[Block], now: float) -> AgentError:
-    until, error = min(blocks, key=_by_hope)
+def _cooldown_error(cooldowns: list[Cooldown], now: float) -> AgentError:
+    until, error = min(cooldowns, key=_soonest_retryable_first)
     metadata = {name: value for name, value in error.metadata.items() if name != "attempts"}
     # The wording came from another call, which may have been another organisation's.
-    recalled = changed(in_own_words(error), metadata=metadata, withheld=None)
+    recalled = changed(with_catalogue_message(error), metadata=metadata, withheld=None)
     return changed(recalled, retry_after=until - now) if error.category in CURED_BY_WAITING else recalled

@@ -14,7 +14,7 @@ from yarl import URL
 
 from gateway.errors.error import drop_tracebacks
 from gateway.upstream.failures import StaleConnectionError
-from gateway.upstream.network import Settings
+from gateway.upstream.network import NetworkOptions
 from gateway.upstream.pool import Lease, LeasedRequest, Pool
 
 # The first match decides.
@@ -41,7 +41,7 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
     """It keeps no cookies, follows no redirect, decompresses nothing, and sends each request once."""
 
     def __init__(
-        self, settings: Settings, tls: ssl.SSLContext, resolver: AbstractResolver, *, adds_headers: bool
+        self, settings: NetworkOptions, tls: ssl.SSLContext, resolver: AbstractResolver, *, adds_headers: bool
     ) -> None:
         """With `adds_headers`, a request that lacks a User-Agent or an Accept gets aiohttp's."""
         self._pool = Pool(tls, resolver, settings.idle_timeout)

@@ -8,13 +8,16 @@ from aiohttp.abc import AbstractResolver
 
 from gateway.access.addresses import Address, AddressRule
 from gateway.upstream.guard import GuardedTransport
-from gateway.upstream.network import Settings
+from gateway.upstream.network import NetworkOptions
 from gateway.upstream.transport import AiohttpTransport
 
 
 class Transports:
     def __init__(
-        self, settings: Settings, listeners: Collection[tuple[Address, int]], resolver: AbstractResolver | None = None
+        self,
+        settings: NetworkOptions,
+        listeners: Collection[tuple[Address, int]],
+        resolver: AbstractResolver | None = None,
     ) -> None:
         """`listeners` are the gateway's own addresses. The guard sees those that are added later too."""
         self.settings = settings

@@ -9,7 +9,7 @@ from msgspec import Struct
 from gateway.billing.holds import Funds, Hold, size_hold
 from gateway.common.bounded import BoundedMap
 from gateway.errors import AgentError, Code
-from gateway.store.database import Ask, Database, Insert, commit_once
+from gateway.store.database import Database, HoldRequest, Insert, commit_once
 from gateway.store.directory import Directory
 from gateway.store.records import Record
 
@@ -23,7 +23,7 @@ class _Held(Struct):
     of_budget: int
 
 
-class LocalBooks:
+class LocalBackend:
     def __init__(self, database: Database) -> None:
         self._database = database
         # Copies of stored totals. They are read and commits are made under one lock, so a charge counts once.
@@ -34,17 +34,17 @@ class LocalBooks:
         self._held_by_org: Counter[str] = Counter()
         self._held_by_key: Counter[str] = Counter()
 
-    async def hold(self, ask: Ask) -> Hold:
-        self._release(ask.request_id)
+    async def hold(self, request: HoldRequest) -> Hold:
+        self._release(request.request_id)
         try:
-            if (sources := self._sources(ask)) is not None:
-                return self._take(ask, sources)
+            if (sources := self._sources(request)) is not None:
+                return self._take(request, sources)
         except AgentError as refusal:
             if refusal.error_code is not Code.INSUFFICIENT_CREDITS:  # credit may have been added this moment
                 raise
         async with self._lock:
-            await self._load(ask)
-            return self._take(ask, self._sources(ask) or [])
+            await self._load(request)
+            return self._take(request, self._sources(request) or [])
 
     async def commit(self, steps: Sequence[Insert], records: Sequence[Record]) -> None:
         async with self._lock:
@@ -63,7 +63,7 @@ class LocalBooks:
     async def held(self, org: str | None = None) -> dict[str, int]:
         return {name: amount for name, amount in self._held_by_org.items() if amount and org in (None, name)}
 
-    async def tend(self, changed: bool) -> None:
+    async def refresh(self, changed: bool) -> None:
         if changed:
             async with self._lock:
                 self._balances.clear()  # a key's spend stays: only calls change it
@@ -71,10 +71,10 @@ class LocalBooks:
     async def close(self) -> None:
         pass
 
-    def _sources(self, ask: Ask) -> list[Funds] | None:
+    def _sources(self, request: HoldRequest) -> list[Funds] | None:
         """None if a total must be read first."""
-        principal, sources = ask.principal, []
-        if ask.needs_balance:
+        principal, sources = request.principal, []
+        if request.needs_balance:
             if principal.org not in self._balances:
                 return None
             sources.append(
@@ -82,23 +82,23 @@ class LocalBooks:
             )
         if principal.budget is not None:
             since, spent = self._spend.get(principal.key_id, (None, 0))
-            if since != principal.period_start(ask.now):
+            if since != principal.period_start(request.now):
                 return None
             sources.append(Funds(principal.budget - spent, self._held_by_key[principal.key_id], Code.BUDGET_EXCEEDED))
         return sources
 
-    async def _load(self, ask: Ask) -> None:
-        principal = ask.principal
+    async def _load(self, request: HoldRequest) -> None:
+        principal = request.principal
         rows = await self._database.fetch("SELECT balance FROM balances WHERE org = $1", principal.org)
         self._balances.put(principal.org, rows[0]["balance"] if rows else 0)
         if principal.budget is not None:
-            spent = await Directory(self._database).spend(principal, ask.now)
-            self._spend.put(principal.key_id, (principal.period_start(ask.now), spent))
+            spent = await Directory(self._database).spend(principal, request.now)
+            self._spend.put(principal.key_id, (principal.period_start(request.now), spent))
 
-    def _take(self, ask: Ask, sources: list[Funds]) -> Hold:
-        hold = size_hold(ask.quote, sources)
-        held = self._holds[ask.request_id] = _Held(
-            ask.principal.org, ask.principal.key_id, hold.amount * ask.needs_balance, hold.amount
+    def _take(self, request: HoldRequest, sources: list[Funds]) -> Hold:
+        hold = size_hold(request.quote, sources)
+        held = self._holds[request.request_id] = _Held(
+            request.principal.org, request.principal.key_id, hold.amount * request.needs_balance, hold.amount
         )
         self._held_by_org[held.org] += held.of_balance
         self._held_by_key[held.key_id] += held.of_budget

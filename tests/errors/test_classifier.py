@@ -7,7 +7,7 @@ import pytest
 
 from gateway.errors import Code, classify, hints
 from gateway.errors.classifier import classify_event
-from gateway.errors.reply import read
+from gateway.errors.failed_reply import read
 from gateway.errors.rules import RULES
 
 

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -10,8 +9,7 @@ from gateway import errors
 from gateway.errors import AgentError, Category, Code, wrap
 from gateway.errors.catalogue import CATALOGUE
 from gateway.errors.error import failure
-
-ROOT = Path(__file__).resolve().parents[1]
+from tests.support.paths import ROOT
 
 
 @pytest.mark.parametrize("category", Category)

@@ -11,6 +11,7 @@ import pytest
 from gateway.store.opening import open_database
 from gateway.store.schema import KEPT
 from tests.support.gateways import run_command
+from tests.support.paths import ROOT
 from tests.support.replies import COST
 from tests.support.servers import postgres  # noqa: F401
 
@@ -22,7 +23,7 @@ ROWS = {"orgs": 1, "keys": 1, "ledger": 3, "balances": 1, "calls": 5, "usage": 2
 def old(request, tmp_path):
     url = f"sqlite:///{tmp_path}/old.db"
     for version in range(1, request.param + 1):
-        alter(url, (Path(__file__).parent / f"fixtures/store_version_{version}.sql").read_text())
+        alter(url, (ROOT / f"tests/fixtures/store_version_{version}.sql").read_text())
     return url
 
 

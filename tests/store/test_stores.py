@@ -10,27 +10,27 @@ from pathlib import Path
 
 import pytest
 
-from gateway.access.keys import Key
+from gateway.access.keys import GatewayKey
 from gateway.billing.holds import Hold, Quote
 from gateway.billing.rates import FINE
 from gateway.errors import AgentError, Code
 from gateway.identity.principal import Principal
 from gateway.store import sqlite
-from gateway.store.database import Ask, Duplicate, Insert, Statement, StoreError
+from gateway.store.database import Duplicate, HoldRequest, Insert, Statement, StoreError
 from gateway.store.directory import Directory, changed_key, new_credit, new_key, new_org
+from gateway.store.maintenance import TOTALS, unbalanced
 from gateway.store.opening import open_database
 from gateway.store.postings import postings
 from gateway.store.records import Binding, Record
 from gateway.store.reports import usage
 from gateway.store.schema import BALANCES, DAY, META
-from gateway.store.upkeep import TOTALS, unbalanced
 from tests.support.gateways import run_command
 from tests.support.servers import PASSWORD, free_port, postgres  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
 NOW = 1_800_000_000.0
-KEY = Key("key_a", "acme")
+KEY = GatewayKey("key_a", "acme")
 shared = pytest.mark.parametrize("url", ["postgres"], indirect=True)
 
 
@@ -57,14 +57,14 @@ class Store:
         self._cleanup.push_async_callback(database.close)
         return database
 
-    async def new_books(self):
-        books = await (await self.open()).open_books()
-        self._cleanup.push_async_callback(books.close)
-        return books
+    async def new_backend(self):
+        backend = await (await self.open()).open_ledger_backend()
+        self._cleanup.push_async_callback(backend.close)
+        return backend
 
     async def change(self, *steps):
         await self.directory.apply(Record(f"admin{next(self._ids)}", NOW, "admin"), *steps)
-        await self.books.tend(True)
+        await self.backend.refresh(True)
 
     async def balance(self, org="acme"):
         return (await self.directory.org(org))["balance"]
@@ -79,33 +79,35 @@ class Store:
 async def store(url):
     async with AsyncExitStack() as cleanup:
         store = Store(url, cleanup)
-        store.database, store.books = await store.open(), await store.new_books()
+        store.database, store.backend = await store.open(), await store.new_backend()
         store.directory = Directory(store.database)
         await store.change(*new_org("acme", NOW), *new_credit("acme", 1000, "first", NOW))
         yield store
 
 
 def ask(id, amount, key=KEY, needs_balance=True, now=NOW):
-    return Ask(id, Principal.of(key), Quote(amount * FINE), needs_balance, now)
+    return HoldRequest(id, Principal.of(key), Quote(amount * FINE), needs_balance, now)
 
 
-async def outcome(books, ask):
+async def outcome(backend, ask):
     try:
-        return await books.hold(ask)
+        return await backend.hold(ask)
     except AgentError as refusal:
         return refusal.error_code
 
 
-async def charge(books, costs, key=KEY, bindings=()):
+async def charge(backend, costs, key=KEY, bindings=()):
     records = [
         Record(id, NOW, "model", org=key.org, key_id=key.id, item="up/m", cost=cost, debit=cost)
         for id, cost in costs.items()
     ]
-    await books.commit(postings(records, bindings), records)
+    await backend.commit(postings(records, bindings), records)
 
 
 async def test_a_key_is_read_back_as_it_was_written(store):
-    key = Key("key_b", "acme", "naïve ' $1", "a", ("x", "y"), True, False, {"c": "é"}, 10**18, "day", NOW, NOW + 0.001)
+    key = GatewayKey(
+        "key_b", "acme", "naïve ' $1", "a", ("x", "y"), True, False, {"c": "é"}, 10**18, "day", NOW, NOW + 0.001
+    )
     await store.change(new_key(key, "digest"))
     assert await store.directory.keys_with_digests(["other", "digest"]) == {"digest": key}
     revision = await store.directory.revision()
@@ -122,14 +124,18 @@ async def test_usage_is_exact_for_every_reader_however_many_keys_share_a_commit(
             Record(f"{group}-{n}", NOW, "model", org="acme", key_id=f"k{chance.randrange(40)}", item="m", cost=n + 1)
             for n in range(chance.choice([1, 3, 60]))
         ]
-        await store.books.commit(postings(records), records)
+        await store.backend.commit(postings(records), records)
         for record in records:
             spent[record.key_id] += record.cost
-        key = Key(records[0].key_id, "acme", budget=spent[records[0].key_id] + 10)
+        key = GatewayKey(records[0].key_id, "acme", budget=spent[records[0].key_id] + 10)
         match chance.choice(["nobody", "nobody", "a budget", "a report", "another process"]):
             case "a budget":
                 asks = [ask("a", amount, key, needs_balance=False) for amount in (11, 10, 0)]
-                assert [await outcome(store.books, each) for each in asks] == [Code.BUDGET_EXCEEDED, Hold(10), Hold(0)]
+                assert [await outcome(store.backend, each) for each in asks] == [
+                    Code.BUDGET_EXCEEDED,
+                    Hold(10),
+                    Hold(0),
+                ]
             case "a report":
                 assert {row["name"]: row["cost"] for row in await usage(store.database, "key", None, 0)} == spent
             case "another process":
@@ -140,7 +146,7 @@ async def test_usage_is_exact_for_every_reader_however_many_keys_share_a_commit(
 async def test_a_server_empties_the_backlog_that_nobody_reads(store, monkeypatch):
     monkeypatch.setattr(sqlite, "_FLUSH_EVERY", 0.001)
     records = [Record(f"r{n}", NOW, "model", org="acme", key_id=f"k{n}", item="m") for n in range(50)]
-    await store.books.commit(postings(records), records)
+    await store.backend.commit(postings(records), records)
     with closing(sqlite3.connect(store.url.removeprefix("sqlite:///"))) as plain:
         async with asyncio.timeout(20):
             while plain.execute("SELECT COUNT(*) FROM usage").fetchone() != (100,):
@@ -174,65 +180,67 @@ async def test_a_store_from_a_newer_release_is_refused(store):
 
 
 async def test_a_hold_lasts_until_its_call_is_charged(store):
-    assert await store.books.hold(ask("a", 600)) == Hold(600)
-    assert await store.books.held() == await store.books.held("acme") == {"acme": 600}
-    assert await store.books.held("other") == {}
-    assert await outcome(store.books, ask("b", 600)) is Code.CREDITS_HELD
-    assert await outcome(store.books, ask("b", 1001)) is Code.INSUFFICIENT_CREDITS
-    await charge(store.books, {"a": 400})
-    assert (await store.balance(), await store.books.held()) == (600, {})
-    assert await store.books.hold(ask("b", 600)) == Hold(600)
+    assert await store.backend.hold(ask("a", 600)) == Hold(600)
+    assert await store.backend.held() == await store.backend.held("acme") == {"acme": 600}
+    assert await store.backend.held("other") == {}
+    assert await outcome(store.backend, ask("b", 600)) is Code.CREDITS_HELD
+    assert await outcome(store.backend, ask("b", 1001)) is Code.INSUFFICIENT_CREDITS
+    await charge(store.backend, {"a": 400})
+    assert (await store.balance(), await store.backend.held()) == (600, {})
+    assert await store.backend.hold(ask("b", 600)) == Hold(600)
 
 
 async def test_a_second_hold_for_a_call_takes_the_place_of_the_first(store):
-    await store.books.hold(ask("a", 600))
-    await store.books.hold(ask("a", 900))
-    assert await store.books.held() == {"acme": 900}
+    await store.backend.hold(ask("a", 600))
+    await store.backend.hold(ask("a", 900))
+    assert await store.backend.held() == {"acme": 900}
 
 
 async def test_an_output_limit_is_lowered_to_what_the_balance_buys(store):
     quote = Quote(0, FINE // 10, output_limit=10**30)
-    assert await store.books.hold(Ask("a", Principal.of(KEY), quote, True, NOW)) == Hold(1000, lowered_limit=10_000)
+    assert await store.backend.hold(HoldRequest("a", Principal.of(KEY), quote, True, NOW)) == Hold(
+        1000, lowered_limit=10_000
+    )
 
 
 async def test_a_budget_binds_without_a_balance_and_starts_again_each_period(store):
-    key = Key("key_b", "acme", budget=5000, period="day")
-    await store.books.hold(ask("a", 4000, key, needs_balance=False))
-    assert await store.books.held() == {}
-    assert await outcome(store.books, ask("b", 2000, key, needs_balance=False)) is Code.CREDITS_HELD
-    await charge(store.books, {"a": 4000}, key)
-    assert await outcome(store.books, ask("b", 2000, key, needs_balance=False)) is Code.BUDGET_EXCEEDED
-    assert await outcome(store.books, ask("b", 2000, key, needs_balance=False, now=NOW + DAY)) == Hold(2000)
+    key = GatewayKey("key_b", "acme", budget=5000, period="day")
+    await store.backend.hold(ask("a", 4000, key, needs_balance=False))
+    assert await store.backend.held() == {}
+    assert await outcome(store.backend, ask("b", 2000, key, needs_balance=False)) is Code.CREDITS_HELD
+    await charge(store.backend, {"a": 4000}, key)
+    assert await outcome(store.backend, ask("b", 2000, key, needs_balance=False)) is Code.BUDGET_EXCEEDED
+    assert await outcome(store.backend, ask("b", 2000, key, needs_balance=False, now=NOW + DAY)) == Hold(2000)
 
 
 async def test_a_spent_key_does_not_hold_up_the_calls_beside_it(store):
-    spent = Key("key_b", "acme", budget=0)
+    spent = GatewayKey("key_b", "acme", budget=0)
     asks = [ask("a", 900, spent), ask("b", 900), ask("c", 900), ask("d", 100)]
-    outcomes = await asyncio.gather(*(outcome(store.books, each) for each in asks))
+    outcomes = await asyncio.gather(*(outcome(store.backend, each) for each in asks))
     assert outcomes == [Code.BUDGET_EXCEEDED, Hold(900), Code.CREDITS_HELD, Hold(100)]
 
 
 async def test_a_repeated_commit_charges_once(store):
-    await store.books.hold(ask("a", 600))
+    await store.backend.hold(ask("a", 600))
     for _ in range(2):
-        await charge(store.books, {"a": 400, "b": 0})
+        await charge(store.backend, {"a": 400, "b": 0})
     assert await store.balance() == 600
-    assert await store.books.hold(ask("c", 600)) == Hold(600)
+    assert await store.backend.hold(ask("c", 600)) == Hold(600)
     with pytest.raises(Duplicate):  # it is not a repeat, so it must not pass for stored
-        await charge(store.books, {"a": 400, "c": 1})
+        await charge(store.backend, {"a": 400, "c": 1})
 
 
 async def test_an_id_that_cannot_be_stored_does_not_stop_a_charge(store):
     ids = ["nul\0", random.Random(1).randbytes(5000).hex(), "resp_1"]
-    await charge(store.books, {"a": 1}, bindings=[Binding("acme", id, "up", "print", NOW) for id in ids])
+    await charge(store.backend, {"a": 1}, bindings=[Binding("acme", id, "up", "print", NOW) for id in ids])
     assert await store.database.fetch("SELECT id FROM bindings") == [{"id": "resp_1"}]
     assert await store.balance() == 999
 
 
 async def test_a_hold_that_is_cancelled_at_any_moment_holds_nothing(store):
     for turns in itertools.count(1):
-        await store.books.tend(True)
-        task = asyncio.create_task(store.books.hold(ask("a", 1000)))
+        await store.backend.refresh(True)
+        task = asyncio.create_task(store.backend.hold(ask("a", 1000)))
         for _ in range(turns * turns):
             await asyncio.sleep(0)
             if task.done():
@@ -241,7 +249,7 @@ async def test_a_hold_that_is_cancelled_at_any_moment_holds_nothing(store):
             break
         await asyncio.wait([task])
         assert task.cancelled()
-        assert await store.books.held() == {}
+        assert await store.backend.held() == {}
     assert turns > 1
     assert task.result() == Hold(1000)
 
@@ -249,9 +257,9 @@ async def test_a_hold_that_is_cancelled_at_any_moment_holds_nothing(store):
 @pytest.mark.parametrize("seed", range(3))
 async def test_balances_equal_their_entries_and_holds_never_pass_them(store, seed):
     chance, ids = random.Random(seed), map("call{}".format, itertools.count())
-    replicas = [store.books, *([await store.new_books() for _ in range(2)] if "postgres" in store.url else [])]
+    replicas = [store.backend, *([await store.new_backend() for _ in range(2)] if "postgres" in store.url else [])]
     await store.change(*new_org("beta", NOW))
-    keys = [KEY, Key("key_b", "acme", budget=700), Key("key_c", "beta")]
+    keys = [KEY, GatewayKey("key_b", "acme", budget=700), GatewayKey("key_c", "beta")]
     balances, spent, running, outcomes = (
         {"acme": 1000, "beta": 0},
         dict.fromkeys(["key_a", "key_b", "key_c"], 0),
@@ -259,19 +267,19 @@ async def test_balances_equal_their_entries_and_holds_never_pass_them(store, see
         [],
     )
 
-    async def start(books, id, key, amount):
-        outcomes.append(await outcome(books, ask(id, amount, key)))
+    async def start(backend, id, key, amount):
+        outcomes.append(await outcome(backend, ask(id, amount, key)))
         if isinstance(outcomes[-1], Hold):
-            running[id] = (books, key, amount)
+            running[id] = (backend, key, amount)
             assert sum(held for _, k, held in running.values() if k.org == key.org) <= balances[key.org]
             assert sum(held for _, k, held in running.values() if k is keys[1]) <= 700 - spent["key_b"]
 
     async def end(id, share):
-        books, key, amount = running.pop(id)
+        backend, key, amount = running.pop(id)
         cost = int(amount * share)
         balances[key.org] -= cost
         spent[key.id] += cost
-        await charge(books, {id: cost}, key)
+        await charge(backend, {id: cost}, key)
 
     async def credit(org, amount):
         balances[org] += amount
@@ -295,24 +303,24 @@ async def test_balances_equal_their_entries_and_holds_never_pass_them(store, see
 @pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 async def test_a_sqlite_store_has_one_server(store):
     with pytest.raises(StoreError, match="another gateway is serving"):
-        await store.new_books()
+        await store.new_backend()
 
 
 async def age(store, seconds, column="seen_at"):
     await store.database.write(Statement(f"UPDATE replicas SET {column} = {column} - interval '{seconds} s'"))
 
 
-async def beat(books):
-    books._next_beat = 0
-    await books.tend(False)
-    await books._claims.close()
+async def beat(backend):
+    backend._next_beat = 0
+    await backend.refresh(False)
+    await backend._claims.close()
 
 
 @shared
 async def test_replicas_that_race_for_the_same_credit_get_it_once(store):
-    replicas = [await store.new_books() for _ in range(4)]
+    replicas = [await store.new_backend() for _ in range(4)]
     for number in range(20):
-        outcomes = await asyncio.gather(*(outcome(books, ask("a", 1000)) for books in replicas))
+        outcomes = await asyncio.gather(*(outcome(backend, ask("a", 1000)) for backend in replicas))
         assert (outcomes.count(Hold(1000)), outcomes.count(Code.CREDITS_HELD)) == (1, 3), number
         await outcome(replicas[outcomes.index(Hold(1000))], ask("a", 0))
         await store.stored_holds_become(0)
@@ -320,9 +328,9 @@ async def test_replicas_that_race_for_the_same_credit_get_it_once(store):
 
 @shared
 async def test_calls_that_wait_together_share_one_round_trip(store):
-    await beat(store.books)
+    await beat(store.backend)
     [before] = await store.database.fetch("SELECT turn FROM replicas")
-    await asyncio.gather(*(store.books.hold(ask(f"call{number}", 1)) for number in range(500)))
+    await asyncio.gather(*(store.backend.hold(ask(f"call{number}", 1)) for number in range(500)))
     assert await store.database.fetch("SELECT turn FROM replicas") == [{"turn": before["turn"] + 1}]
 
 
@@ -332,40 +340,41 @@ async def test_charges_holds_and_commands_across_organisations_never_deadlock(st
     for org in orgs:
         await store.change(*new_org(org, NOW), *new_credit(org, 1000, "first", NOW))
 
-    async def serve(name, books):
+    async def serve(name, backend):
         for number in range(20):
             order = random.Random(f"{name}{number}").sample(orgs, len(orgs))
-            asks = [ask(f"{name}{number}{org}", 1, Key("key", org)) for org in order]
-            await asyncio.gather(*map(books.hold, asks))
+            asks = [ask(f"{name}{number}{org}", 1, GatewayKey("key", org)) for org in order]
+            await asyncio.gather(*map(backend.hold, asks))
             records = [
-                Record(a.request_id, NOW, "model", None, a.principal.org, "key", item="m", cost=1, debit=1) for a in asks
+                Record(a.request_id, NOW, "model", None, a.principal.org, "key", item="m", cost=1, debit=1)
+                for a in asks
             ]
-            await books.commit(postings(records), records)
+            await backend.commit(postings(records), records)
             await store.change(*new_credit(order[0], 1, f"{name}{number}", NOW))
 
-    await asyncio.gather(*[serve(name, await store.new_books()) for name in "abc"])
+    await asyncio.gather(*[serve(name, await store.new_backend()) for name in "abc"])
     assert sum([await store.balance(org) for org in orgs]) == 8000 - 3 * 20 * 7
 
 
 @shared
 async def test_holds_are_freed_only_by_a_replica_that_stayed_while_their_own_was_silent(store):
-    silent = await store.new_books()
+    silent = await store.new_backend()
     await silent.hold(ask("a", 600))
-    await beat(store.books)
+    await beat(store.backend)
     await age(store, 3600, "steady_since")
     await age(store, 60)  # as after an outage
-    await beat(store.books)
-    assert await store.books.held() == {"acme": 600}
+    await beat(store.backend)
+    assert await store.backend.held() == {"acme": 600}
     await age(store, 15, "steady_since")
-    await beat(store.books)
-    assert await store.books.held() == {}
+    await beat(store.backend)
+    assert await store.backend.held() == {}
     await beat(silent)  # it was alive after all
-    assert await store.books.held() == {"acme": 600}
+    assert await store.backend.held() == {"acme": 600}
 
 
 @shared
 async def test_a_claim_that_arrives_late_changes_nothing(store):
-    await store.books.hold(ask("a", 600))
+    await store.backend.hold(ask("a", 600))
     late = "SELECT * FROM replicas, claim_holds(id, turn - 1, true, '30 s', '{}', '{}', '{}', '{}', '{}', '{}')"
     with pytest.raises(StoreError, match="overtook"):
         await store.database.fetch(late)
@@ -374,14 +383,14 @@ async def test_a_claim_that_arrives_late_changes_nothing(store):
 
 @shared
 async def test_a_frozen_server_fails_every_operation_and_what_it_does_later_counts_once(store, request):
-    await store.books.hold(ask("a", 100))
-    await charge(store.books, {"b": 1})
-    await charge(store.books, {"c": 1})
+    await store.backend.hold(ask("a", 100))
+    await charge(store.backend, {"b": 1})
+    await charge(store.backend, {"c": 1})
     with request.getfixturevalue("postgres").frozen():
-        work = store.books.hold(ask("lost", 500)), charge(store.books, {"a": 50}), store.balance(), store.open()
+        work = store.backend.hold(ask("lost", 500)), charge(store.backend, {"a": 50}), store.balance(), store.open()
         errors = await asyncio.gather(*work, store.change(), return_exceptions=True)
     assert [str(error) for error in errors] == ["cannot reach PostgreSQL: it did not answer in time"] * 5
-    await charge(store.books, {"a": 50})
+    await charge(store.backend, {"a": 50})
     await store.stored_holds_become(0)
     assert await store.balance() == 948
 

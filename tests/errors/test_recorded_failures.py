@@ -2,7 +2,6 @@
 
 import json
 from contextlib import closing
-from pathlib import Path
 
 import openai
 import pytest
@@ -11,9 +10,10 @@ from gateway.errors import classify
 from tests.support import replies
 from tests.support.clients import Sdk, gateway_process
 from tests.support.gateways import base_config, merged, provider
+from tests.support.paths import ROOT
 from tests.support.upstream import Reply, Upstream
 
-FILE = Path(__file__).resolve().parents[2] / "shared" / "failures" / "replies.jsonl"
+FILE = ROOT.parent / "shared" / "failures" / "replies.jsonl"
 RECORDED = [json.loads(line) for line in FILE.read_text(encoding="utf-8").splitlines()] if FILE.exists() else []
 FROM_MODELS = [reply for reply in RECORDED if reply["dialect"] != "http"]
 # An error status reads the same in any dialect, since a provider may answer a chat request in its own shape.

@@ -5,7 +5,6 @@ import json
 import re
 import subprocess
 from collections import Counter
-from pathlib import Path
 
 import aiohttp
 import pytest
@@ -13,10 +12,10 @@ from ruamel.yaml import YAML
 
 from tests.support.gateways import eventually
 from tests.support.operations import Nowhere
+from tests.support.paths import ROOT
 from tests.support.servers import program
 from tests.support.upstream import Reply
 
-ROOT = Path(__file__).parent.parent
 PROMETHEUS = ROOT / "config" / "prometheus"
 RULES = YAML(typ="safe").load(PROMETHEUS / "alerts.yml")["groups"][0]["rules"]
 

@@ -98,7 +98,9 @@ def drive_models(gateway, upstream, keys, monkeypatch):
 
     for cause in (ValueError, StoreError):  # a bug, and an outage
         with monkeypatch.context() as patch:
-            patch.setattr(gateway.services.store.ledger.books, "hold", AsyncMock(side_effect=cause(PROMPT + OPS_TOKEN)))
+            patch.setattr(
+                gateway.services.store.ledger.backend, "hold", AsyncMock(side_effect=cause(PROMPT + OPS_TOKEN))
+            )
             call()
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gateway import dialects
 from gateway.dialects.base import Meter
-from gateway.dialects.stream import Scanner
+from gateway.dialects.stream import StreamScanner
 from gateway.formats import sse
 from tests.support import replies
 from tests.support.replies import COST, DIALECTS
@@ -93,7 +93,9 @@ def test_chat_is_complete_at_done_or_at_a_clean_end_after_a_finish_reason(gatewa
 
 def scan(dialect, data, cuts):
     meter, out = Meter(), b""
-    scanner = Scanner(getattr(dialects, dialect.upper()), sse.Splitter(), meter, keep_usage=True, most_bytes=2**20)
+    scanner = StreamScanner(
+        getattr(dialects, dialect.upper()), sse.Splitter(), meter, keep_usage=True, most_bytes=2**20
+    )
     edges = sorted({0, len(data), *(cut % (len(data) + 1) for cut in cuts)})
     for start, end in itertools.pairwise(edges):
         scanner.feed(data[start:end])

@@ -3,13 +3,13 @@
 import base64
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from gateway.config.load import load
 from gateway.config.problems import ConfigError
 from gateway.rules.rulebook import Rulebook
+from tests.support.paths import ROOT
 from tests.support.shop import SECRET, allow, deny, object_of
 from tests.support.upstream import Reply
 
@@ -318,7 +318,7 @@ def test_a_schema_cannot_refer_to_a_file_or_a_url(tmp_path, shop):
 
 
 def test_the_example_config_loads():
-    path = Path(__file__).parent.parent / "config/tools.yaml"
+    path = ROOT / "config/tools.yaml"
     rules = Rulebook(load(path, dict.fromkeys(("OPENAI_API_KEY", "SHOP_TOKEN", "DOCS_TOKEN"), SECRET)))
     assert list(rules.tools) == ["get_order", "search_orders", "refund_order"]
 
@@ -328,7 +328,7 @@ def test_a_config_without_tools_does_not_load_the_schema_library():
         "import sys, gateway.server.server, gateway.config.load as c, gateway.rules.rulebook as r;"
         "r.Rulebook(c.load(None, {})); assert 'jsonschema_rs' not in sys.modules"
     )
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parent.parent)
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
 
 
 def test_a_slash_in_an_argument_cannot_reach_another_tools_endpoint(serve_shop, shop):

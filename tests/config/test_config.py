@@ -1,7 +1,6 @@
 """A config reads the same however it was saved, or gets its line and the fix."""
 
 import re
-from pathlib import Path
 
 import pytest
 
@@ -9,8 +8,7 @@ from gateway.config.load import load
 from gateway.config.problems import ConfigError
 from gateway.rules.rulebook import Rulebook
 from tests.support.gateways import run_command
-
-ROOT = Path(__file__).parent.parent
+from tests.support.paths import ROOT
 
 
 @pytest.fixture

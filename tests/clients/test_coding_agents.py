@@ -3,7 +3,7 @@
 Set CODING_AGENTS to a folder that holds `claude` and `codex`, such as `node_modules/.bin` after
 `npm install @anthropic-ai/claude-code @openai/codex`, and run this file in a network namespace with only loopback:
 
-    unshare --net --map-root-user sh -c 'ip link set lo up && python -m pytest tests/test_coding_agents.py'
+    unshare --net --map-root-user sh -c 'ip link set lo up && python -m pytest tests/clients/test_coding_agents.py'
 """
 
 import json

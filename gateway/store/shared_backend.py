@@ -19,7 +19,7 @@ from gateway.billing.holds import Funds, Hold, size_hold
 from gateway.common.batching import Batcher, Job
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
-from gateway.store.database import Ask, Database, Insert, StoreError
+from gateway.store.database import Database, HoldRequest, Insert, StoreError
 from gateway.store.records import Record
 
 log = logging.getLogger("gateway")
@@ -38,17 +38,17 @@ class _Account(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Request:
-    ask: Ask
+class _PendingHold:
+    request: HoldRequest
     accounts: list[_Account]
     hold: Hold
 
 
-_Job = Job[_Request, Hold]
+_Job = Job[_PendingHold, Hold]
 _Shortfalls = dict[_Account, tuple[int, int]]  # what is left, and how much of it other replicas hold
 
 
-class SharedBooks:
+class SharedBackend:
     def __init__(
         self,
         database: Database,
@@ -58,25 +58,25 @@ class SharedBooks:
         self._database, self._send_claim, self._charge = database, claim, charge
         self._replica = secrets.token_hex(8)
         self._turn = 0  # by which the store refuses a claim that arrives after a later one
-        self._holds: dict[str, _Request] = {}
+        self._holds: dict[str, _PendingHold] = {}
         self._totals: Counter[_Account] = Counter()
         self._changed: set[_Account] = set()
-        self._claims: Batcher[_Request, Hold] = Batcher(self._send, _BATCH_SIZE)
+        self._claims: Batcher[_PendingHold, Hold] = Batcher(self._send, _BATCH_SIZE)
         self._next_beat = 0.0
         self._is_failing = False
 
-    async def hold(self, ask: Ask) -> Hold:
-        self._release(ask.request_id)
-        principal, hold = ask.principal, size_hold(ask.quote, [])
-        accounts = [_Account(principal.org)] if ask.needs_balance else []
+    async def hold(self, request: HoldRequest) -> Hold:
+        self._release(request.request_id)
+        principal, hold = request.principal, size_hold(request.quote, [])
+        accounts = [_Account(principal.org)] if request.needs_balance else []
         if principal.budget is not None:
             accounts.append(_Account(principal.org, principal.key_id))
         if not (accounts and hold.amount):
             return hold
         try:
-            return await self._claims.submit(_Request(ask, accounts, hold))
+            return await self._claims.submit(_PendingHold(request, accounts, hold))
         except asyncio.CancelledError:
-            self._release(ask.request_id)  # it may have been granted this very moment
+            self._release(request.request_id)  # it may have been granted this very moment
             raise
 
     async def commit(self, steps: Sequence[Insert], records: Sequence[Record]) -> None:
@@ -96,7 +96,7 @@ class SharedBooks:
                 held[account.org] += self._totals[account]
         return dict(+held)
 
-    async def tend(self, changed: bool) -> None:
+    async def refresh(self, changed: bool) -> None:
         if asyncio.get_running_loop().time() >= self._next_beat:
             self._claims.wake()
 
@@ -106,11 +106,11 @@ class SharedBooks:
             await self._send_claim("DELETE FROM replicas WHERE id = $1", self._replica)
 
     def _release(self, request_id: str) -> None:
-        if request := self._holds.pop(request_id, None):
-            for account in request.accounts:
-                if left := self._totals.pop(account) - request.hold.amount:
+        if pending := self._holds.pop(request_id, None):
+            for account in pending.accounts:
+                if left := self._totals.pop(account) - pending.hold.amount:
                     self._totals[account] = left
-            self._changed.update(request.accounts)
+            self._changed.update(pending.accounts)
             self._claims.wake()
 
     async def _send(self, jobs: list[_Job]) -> None:
@@ -131,14 +131,14 @@ class SharedBooks:
             jobs = _awaited(jobs)
             shortfalls = await self._claim([job.item for job in jobs])
             for job in jobs:
-                request = job.item
+                pending = job.item
                 if not job.is_awaited:
-                    self._changed.update(request.accounts)
-                elif request.accounts[0] not in shortfalls:
-                    self._holds[request.ask.request_id] = request
-                    for account in request.accounts:
-                        self._totals[account] += request.hold.amount
-                    job.answer(request.hold)
+                    self._changed.update(pending.accounts)
+                elif pending.accounts[0] not in shortfalls:
+                    self._holds[pending.request.request_id] = pending
+                    for account in pending.accounts:
+                        self._totals[account] += pending.hold.amount
+                    job.answer(pending.hold)
             self._resize(_awaited(jobs), shortfalls)
             if not _awaited(jobs):
                 return
@@ -148,28 +148,28 @@ class SharedBooks:
     def _resize(self, jobs: list[_Job], shortfalls: _Shortfalls) -> None:
         ahead: Counter[_Account] = Counter()
         for job in jobs:
-            request, sources = job.item, []
-            for account in request.accounts:
+            pending, sources = job.item, []
+            for account in pending.accounts:
                 left, others = shortfalls[account]
                 refusal = Code.BUDGET_EXCEEDED if account.key_id else Code.INSUFFICIENT_CREDITS
                 sources.append(Funds(left, others + self._totals[account] + ahead[account], refusal))
             try:
-                request.hold = size_hold(request.ask.quote, sources)
+                pending.hold = size_hold(pending.request.quote, sources)
             except AgentError as error:
                 job.fail(error)
             else:
-                ahead.update(dict.fromkeys(request.accounts, request.hold.amount))
+                ahead.update(dict.fromkeys(pending.accounts, pending.hold.amount))
 
-    async def _claim(self, requests: list[_Request]) -> _Shortfalls:
+    async def _claim(self, batch: list[_PendingHold]) -> _Shortfalls:
         """Returns the accounts of the organisations that were given nothing more."""
         more: Counter[_Account] = Counter()
         budgets: dict[_Account, tuple[int | None, int]] = {}
-        for request in requests:
-            for account in request.accounts:
-                more[account] += request.hold.amount
+        for pending in batch:
+            for account in pending.accounts:
+                more[account] += pending.hold.amount
                 if account.key_id:
-                    principal = request.ask.principal
-                    budgets[account] = (principal.budget, principal.period_start(request.ask.now))
+                    principal = pending.request.principal
+                    budgets[account] = (principal.budget, principal.period_start(pending.request.now))
         accounts, self._changed = self._changed | more.keys(), set()
         now = asyncio.get_running_loop().time()
         if is_whole := now >= self._next_beat:

@@ -31,7 +31,7 @@ def unbalanced(totals: Iterable[Row]) -> list[Row]:
 async def copy_store(source: Sqlite, target: "Postgres", progress: Callable[[int, int], None]) -> dict[str, int]:
     """In one transaction, which commits only if the copy checks out. Returns the rows of each table."""
     names = [table.name for table in KEPT]
-    async with source.standing_still():
+    async with source.write_locked():
         totals = await source.report(TOTALS)
         if wrong := unbalanced(totals):
             raise StoreError(f"the balance of {wrong[0]['org']} does not match its entries; nothing was copied")

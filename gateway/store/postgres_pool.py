@@ -17,20 +17,20 @@ Connection = Any
 _CONNECT_WAIT = 5.0
 
 
-class Lane:
+class ConnectionPool:
     """A few connections for one kind of work, so that no kind waits behind another. They open when first needed."""
 
     def __init__(self, url: str, size: int, wait: float) -> None:
         self._url = url
         self._wait = wait
-        self._turns = asyncio.Semaphore(size)
+        self._slots = asyncio.Semaphore(size)
         self._idle: list[Connection] = []
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
         """On any failure the connection is dropped, which rolls back: a frozen server would not answer a ROLLBACK."""
         try:
-            async with asyncio.timeout(self._wait), self._turns:
+            async with asyncio.timeout(self._wait), self._slots:
                 self._idle = [connection for connection in self._idle if not connection.is_closed()]
                 is_new = not self._idle
                 connection = await self._connect() if is_new else self._idle.pop()

@@ -8,7 +8,7 @@ from typing import Any
 
 from gateway.errors.embedded import SLUG
 from gateway.errors.scrub import clip, scrub, scrub_value
-from gateway.errors.values import Object, as_count, as_list, as_object, as_text, first_string, objects_in, parse
+from gateway.errors.values import Object, as_list, as_object, as_text, first_string, objects_in, parse, parse_count
 from gateway.errors.wording import LONGEST_READ, headline, wording
 
 _MOST_LAYERS = 8
@@ -47,7 +47,7 @@ _XML_FIELD = re.compile(r"<(Code|Message)>([^<]{1,4000})</")
 
 
 @dataclass(frozen=True)
-class Reply:
+class FailedReply:
     status: int | None  # the failure's own; inside a success, the one that its body states or implies
     headers: Mapping[str, str]  # by lower-case name
     layers: list[Object]  # the error objects, outermost first
@@ -60,7 +60,7 @@ class Reply:
     model_call: bool
 
 
-def read(status: int | None, headers: Mapping[str, str], body: Any, model_call: bool) -> Reply:
+def read(status: int | None, headers: Mapping[str, str], body: Any, model_call: bool) -> FailedReply:
     layers = _layers(body)
     parts = [part for layer in layers for part in (layer, *_attachments(layer))]
     by_name = _lower_case(headers)
@@ -72,7 +72,7 @@ def read(status: int | None, headers: Mapping[str, str], body: Any, model_call: 
     names = [as_text(part.get(key)) for part in reversed(parts) for key in _LABEL_KEYS]
     names += [slug, by_name.get("x-amzn-errortype", "").partition(":")[0]]
     labels = [_label(name) for name in names if 0 < len(name) <= _LONGEST_LABEL]
-    return Reply(
+    return FailedReply(
         status=_implied_status(layers, labels) if status is None else status,
         headers=by_name,
         layers=layers,
@@ -99,7 +99,7 @@ def _label(name: str) -> str:
 
 
 def _implied_status(layers: list[Object], labels: list[str]) -> int | None:
-    stated = (as_count(layer.get(key)) or 0 for layer in layers for key in ("code", "status", "status_code"))
+    stated = (parse_count(layer.get(key)) or 0 for layer in layers for key in ("code", "status", "status_code"))
     implied = (_STATUS_OF_LABEL.get(label, 0) for label in labels)
     return next((status for status in (*stated, *implied) if 400 <= status < 600), None)
 

@@ -11,7 +11,7 @@ import trustme
 from redis import Redis
 
 from gateway.errors import AgentError
-from gateway.limits.buckets import MICRO, Limit, Scope
+from gateway.limits.buckets import MICRO, Limit, LimitScope
 from gateway.store.database import StoreError
 from gateway.store.opening import open_database, open_limiter
 from gateway.store.valkey import ValkeyLimiter
@@ -60,7 +60,7 @@ async def limits(request):
 
 
 def key(burst=1000, id="a", per_minute=SLOW, **more):
-    return Scope("key", id, Limit(per_minute, burst, **more))
+    return LimitScope("key", id, Limit(per_minute, burst, **more))
 
 
 async def refusal(limiter, id, *scopes):
@@ -87,7 +87,7 @@ async def test_a_burst_is_admitted_and_then_the_wait_is_exact(limits):
 
 
 async def test_a_refusal_takes_from_neither_bucket(limits):
-    limiter, org = await limits.open(), Scope("org", "a", Limit(SLOW, 2))
+    limiter, org = await limits.open(), LimitScope("org", "a", Limit(SLOW, 2))
     await limiter.admit("a", [key(1), org])
     assert (await refusal(limiter, "b", key(1), org)).metadata["scope"] == "key"
     await limiter.admit("c", [key(1, "second"), org])
@@ -117,7 +117,7 @@ async def test_a_count_rises_expires_and_clears(limits):
 @pytest.mark.parametrize("seed", range(5))
 async def test_admissions_match_a_plain_count_of_what_each_bucket_holds(limits, seed):
     chance, limiter = random.Random(seed), await limits.open()
-    org = Scope("org", "a", Limit(2 * SLOW, 6, concurrent=4))
+    org = LimitScope("org", "a", Limit(2 * SLOW, 6, concurrent=4))
     keys = [key(2), key(4, "b", concurrent=2), key(3, "c", tokens_per_minute=1)]
     left = {scope: scope.limit.burst for scope in (org, *keys)}
     running, steps_in_debt, answers = {}, 0, set()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from gateway.billing.holds import Funds, Quote, size_hold
 from gateway.billing.money import parse_usd, to_nano, usd
-from gateway.billing.prices import Demand, PriceList
+from gateway.billing.prices import PriceList, RequestSize
 from gateway.billing.rates import Usage
 from gateway.errors import AgentError, Code
 from gateway.providers.presets import PRESETS
@@ -40,7 +40,7 @@ def test_costs_equal_the_librarys(model, fresh, read, written, output, tier):
 @given(st.sampled_from(MODELS), st.integers(1, 900_000), st.integers(1, 100_000), st.integers(1, 3), st.data())
 def test_a_hold_covers_whatever_the_call_can_cost(model, size, limit, answers, data):
     price, markup, now = PriceList({}, model[0], None).of(model[1]), Fraction(11, 10), time.time()
-    demand = Demand(size, limit, answers, tier=data.draw(st.sampled_from([None, "flex", "priority"])))
+    demand = RequestSize(size, limit, answers, tier=data.draw(st.sampled_from([None, "flex", "priority"])))
     used = data.draw(st.integers(0, price.input_bound(demand)))
     part = {data.draw(st.sampled_from(["cache_read", "cache_write", "cache_write_long", "audio_input"])): used}
     usage = Usage(used, limit * answers, tier=data.draw(st.sampled_from([None, demand.tier])), **part)
