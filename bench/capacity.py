@@ -34,7 +34,7 @@ def streams(stack, upstream, settings):
         upstream, settings, lambda gateway: _overfill(gateway, count), limits={"in_flight": count}
     )
     return found, [
-        target(f"Memory with {count:,} open streams, MB", found["peak_mb"], "under", 500),
+        target(f"Memory with {count:,} open streams, MB", found["peak_mb"], "under", 300),
         target("Streams that ended whole", found["whole"], "at least", count),
         target("Calls past capacity that were shed with a wait", found["shed"], "at least", _EXTRA_CALLS),
     ]

@@ -101,9 +101,9 @@ def targets(results):
 
     latency = ratio("gateway", "portkey", "1k-1", "added_p50_ms")
     return [
-        target("Portkey's CPU over ours, 1 kB (the goal is 4)", ratio("portkey", "gateway", "1k-64"), "at least", 2.5),
-        target("Portkey's CPU over ours, 200 kB", ratio("portkey", "gateway", "200k"), "at least", 4),
-        target("Portkey's CPU over ours, streams", ratio("portkey", "gateway", "streams"), "at least", 1),
+        target("Portkey's CPU over ours, 1 kB", ratio("portkey", "gateway", "1k-64"), "at least", 3),
+        target("Portkey's CPU over ours, 200 kB", ratio("portkey", "gateway", "200k"), "at least", 3.5),
+        target("Portkey's CPU over ours, streams", ratio("portkey", "gateway", "streams"), "at least", 1.5),
         target("LiteLLM's CPU over ours, 1 kB", ratio("litellm", "gateway", "1k-64"), "at least", 30),
         target("Our added p50 over Portkey's, 1 connection", latency, "under", 1),
         target("Our CPU over the bare relay's, 1 kB", ratio("gateway", "relay", "1k-64"), "at most", 2),

@@ -9,6 +9,8 @@ from gateway.errors.error import failure
 from gateway.formats.json_values import parse_reply
 from gateway.formats.sse import EventSplitter, parse_event
 
+_ENDINGS = (Signal.TERMINAL, Signal.LAST_CONTENT)
+
 
 class StreamScanner:
     """Bytes go in by `feed` and `end`, and come out by `take` as whole events, unchanged. It never raises.
@@ -28,11 +30,8 @@ class StreamScanner:
         self.tail = bytearray()
         self.has_content = False
         self.is_complete = False
+        self.is_over = False  # complete, or failed
         self.error: AgentError | None = None
-
-    @property
-    def is_over(self) -> bool:
-        return self.is_complete or self.error is not None
 
     def feed(self, chunk: bytes) -> None:
         if self.is_complete:
@@ -54,12 +53,12 @@ class StreamScanner:
             if self.error is None and not (self.is_complete or self._meter.may_end):
                 del self._ready[whole:]
         if not self.is_over and self._meter.may_end:
-            self.is_complete = True
+            self.is_complete = self.is_over = True
         self.fail(failure(Code.STREAM_INTERRUPTED))
 
     def fail(self, error: AgentError) -> None:
         if not self.is_over:
-            self.error = error
+            self.error, self.is_over = error, True
             self._release_tail()
 
     def take(self) -> bytes:
@@ -73,15 +72,15 @@ class StreamScanner:
                 self.tail += event
             return
         signal = self._read(event)
-        if signal is Signal.FAILURE or (signal is Signal.USAGE and not self._keep_usage):
-            return
-        self._meter.events += 1
         if signal is Signal.CONTENT:
             self.has_content = True
-        if signal is Signal.TERMINAL or signal is Signal.LAST_CONTENT:
+        elif signal is Signal.FAILURE or (signal is Signal.USAGE and not self._keep_usage):
+            return
+        self._meter.events += 1
+        if signal in _ENDINGS:
             self._release_tail()
             self.has_content = True
-            self.is_complete = signal is Signal.TERMINAL
+            self.is_complete = self.is_over = signal is Signal.TERMINAL
             self.tail += event
         elif self.tail:
             self.tail += event
@@ -93,10 +92,11 @@ class StreamScanner:
         self.tail.clear()
 
     def _read(self, raw: bytes) -> Signal:
-        data, name, stray = parse_event(raw)
-        if stray.startswith((b"{", b"[", b"error:")):
+        parsed = parse_event(raw)
+        data, stray = parsed.data, parsed.stray
+        if stray and stray.startswith((b"{", b"[", b"error:")):
             return self._reported(stray.removeprefix(b"error:"))
-        if name == b"error":
+        if parsed.name == b"error":
             return self._reported(data)
         if not data:
             return Signal.OPENING

@@ -45,7 +45,11 @@ def text_size(value: Any, depth: int = 4) -> int:
     if type(value) is str:
         return len(value)
     if depth and type(value) is dict:
-        return sum(text_size(item, depth - 1) for name, item in value.items() if name not in ("role", "type"))
+        size = 0
+        for name, item in value.items():  # it runs for every event, and a generator would double its cost
+            if name not in ("role", "type"):
+                size += len(item) if type(item) is str else text_size(item, depth - 1)
+        return size
     if depth and type(value) is list:
         return sum(text_size(item, depth - 1) for item in value)
     return 0

@@ -1,7 +1,7 @@
 """Server-sent events: cuts a byte stream into whole events, wherever its chunks end."""
 
 import re
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import msgspec
 
@@ -9,7 +9,7 @@ _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
 _PASSIVE_FIELDS = (b"", b"id", b"retry")
 
 
-class Event(NamedTuple):
+class Event(msgspec.Struct, gc=False):
     data: bytes = b""
     name: bytes = b""
     stray: bytes = b""  # lines that are no part of the format. Some servers write their errors so.
@@ -28,6 +28,8 @@ class Splitter:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         rest = self.rest
+        if not rest and (blank := _BLANK_LINE.search(chunk)) and blank.end() == len(chunk):  # the usual chunk
+            return [chunk]
         searched = max(0, len(rest) - 2)
         rest += chunk
         events, start = [], 0
@@ -43,8 +45,11 @@ def encode_event(data: Any, name: str | None = None) -> bytes:
 
 
 def parse_event(raw: bytes) -> Event:
+    lines = raw.splitlines()
+    if lines[1:] == [b""] and raw.startswith(b"data:"):  # the usual event
+        return Event(lines[0][5:].strip())
     data, stray, name = [], [], b""
-    for line in raw.splitlines():
+    for line in lines:
         field, _, value = line.partition(b":")
         if field == b"data":
             data.append(value)

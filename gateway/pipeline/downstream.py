@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from urllib.parse import quote, unquote, urlsplit
 
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
@@ -129,16 +129,16 @@ class Downstream:
 
     async def begin(self, status: int, headers: Headers) -> None:
         self.status = status
-        await self._write({"type": "http.response.start", "status": status, "headers": headers})
+        try:
+            await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        except OSError:  # how a server reports a hang-up from ASGI 2.4 on
+            raise HangUp from None
 
     async def write(self, chunk: bytes, *, last: bool = False) -> None:
         """Waits while the caller is slow to read."""
-        await self._write({"type": "http.response.body", "body": chunk, "more_body": not last})
-
-    async def _write(self, message: Message) -> None:
         try:
-            await self._send(message)
-        except OSError:  # how a server reports a hang-up from ASGI 2.4 on
+            await self._send({"type": "http.response.body", "body": chunk, "more_body": not last})
+        except OSError:
             raise HangUp from None
 
     async def _watch(self) -> None:

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from starlette.applications import Starlette
-from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.types import Lifespan, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Lifespan, Message, Receive, Scope, Send
 
 from gateway.calls.fetch import FetchCall
 from gateway.calls.local import Credits, ModelList, Unrouted
@@ -69,11 +68,24 @@ ROUTES = (
 )
 
 
+class _AgentsApp(Starlette):
+    def build_middleware_stack(self) -> ASGIApp:
+        """Without Starlette's two error layers. The pipeline answers every failure, and they cost 5% of a call."""
+        app: ASGIApp = self.router
+        for middleware, arguments, keywords in reversed(self.user_middleware):
+            app = middleware(app, *arguments, **keywords)
+        return app
+
+
 def agents_app(pipeline_for: Callable[[Scope], Pipeline], lifespan: Lifespan[Starlette] | None = None) -> Starlette:
     """`pipeline_for` raises an AgentError while the gateway is not running."""
 
     async def serve(route: CallRoute | None, scope: Scope, receive: Receive, send: Send) -> None:
-        pipeline, downstream = pipeline_for(scope), Downstream(scope, receive, send)
+        try:
+            pipeline, downstream = pipeline_for(scope), Downstream(scope, receive, send)
+        except AgentError as error:
+            await _not_running(error)(scope, receive, send)
+            return
         if downstream.headers.get(b"upgrade", b"").lower() == b"websocket":
             await pipeline.serve(downstream, "other", _refuse_websocket)
         elif route:
@@ -91,19 +103,22 @@ def agents_app(pipeline_for: Callable[[Scope], Pipeline], lifespan: Lifespan[Sta
             await send({"type": "websocket.close"})
 
     async def healthz(scope: Scope, receive: Receive, send: Send) -> None:
-        pipeline_for(scope)
-        await JSONResponse({"status": "ok"})(scope, receive, send)
+        response: Response = JSONResponse({"status": "ok"})
+        try:
+            pipeline_for(scope)
+        except AgentError as error:
+            response = _not_running(error)
+        await response(scope, receive, send)
 
     routes = [RawPathRoute(route.methods.split(), route.path, partial(serve, route)) for route in ROUTES]
     routes.append(RawPathRoute(["GET", "HEAD"], "/healthz", healthz))
-    app = Starlette(routes=routes, exception_handlers={AgentError: _not_running}, lifespan=lifespan)
+    app = _AgentsApp(routes=routes, lifespan=lifespan)
     app.router.redirect_slashes = False
     app.router.default = serve_unrouted
     return app
 
 
-async def _not_running(request: Request, error: Exception) -> Response:
-    assert isinstance(error, AgentError)
+def _not_running(error: AgentError) -> Response:
     now = time.time()
     return error_response(error, request_id(now), now)
 

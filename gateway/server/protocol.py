@@ -1,11 +1,12 @@
 """uvicorn's HTTP protocol, extended with what ASGI cannot do. No other file uses a dependency's private parts.
 
-It limits the size of headers and the time they take, drops trailers, ends connections that stall, and answers malformed
-HTTP with the error document. The apps work without it.
+It limits the size of headers and the time they take, drops trailers, ends connections that stall, answers malformed
+HTTP with the error document, and sends a short reply in one write. The apps work without it.
 """
 
+import asyncio
 import time
-from typing import Any
+from typing import Any, cast
 
 import httptools
 import msgspec
@@ -19,7 +20,43 @@ from gateway.formats.http import Headers
 from gateway.pipeline.downstream import too_slow
 
 _LONGEST_HEAD = 128 * 1024  # of the headers, and again of the trailers
+_LARGEST_CORKED = 64 * 1024
 _LINGER = 2.0  # closing while a refused request still arrives would reset the connection, and lose the refusal
+
+
+class _CorkedTransport:
+    """Holds a reply's head until the end of the loop's turn, so that its body can leave in the same write.
+
+    All connections then write one after another, which matters too: code runs much slower straight after a system call.
+    """
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport = transport
+        self._loop = loop
+        self._unsent: list[bytes] = []
+        self.is_at_head = False  # set for each request
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self._unsent:
+            self._unsent.append(data)
+            if len(self._unsent) > 2 or len(data) > _LARGEST_CORKED:  # or flow control would not see them
+                self.flush()
+        elif self.is_at_head:
+            self._unsent.append(data)
+            self._loop.call_soon(self.flush)
+        else:
+            self._transport.write(data)
+        self.is_at_head = False
+
+    def flush(self) -> None:
+        unsent, self._unsent = self._unsent, []
+        if unsent and not self._transport.is_closing():
+            self._transport.writelines(unsent)
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
 
 
 class Protocol(HttpToolsProtocol):
@@ -34,6 +71,7 @@ class Protocol(HttpToolsProtocol):
 
     def check_progress(self, now: float, request_timeout: float, idle_timeout: float) -> None:
         """Called now and then, which is cheaper than a timer for each request."""
+        self._corked.flush()
         is_overdue = self._receiving_since is not None and now - self._receiving_since > request_timeout
         if self._refused_at is not None:
             if now - self._refused_at > _LINGER:
@@ -51,9 +89,20 @@ class Protocol(HttpToolsProtocol):
         elif now - self._unread[1] > idle_timeout:
             self.transport.abort()
 
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._corked = _CorkedTransport(transport, self.loop)
+
     def connection_lost(self, exc: Exception | None) -> None:
         self._disconnect_app()
         super().connection_lost(exc)
+
+    def eof_received(self) -> None:
+        self._corked.flush()  # the connection closes on return
+
+    def shutdown(self) -> None:
+        self._corked.flush()
+        super().shutdown()
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
@@ -94,7 +143,8 @@ class Protocol(HttpToolsProtocol):
         self._unparsed, self._is_in_body, self._receiving_since = 0, False, None
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._running = cycle
+        self._running, cycle.transport = cycle, cast(asyncio.Transport, self._corked)
+        self._corked.is_at_head = True
         super()._start_asgi_task(cycle, app)
 
     def _check_size(self, headers: Headers) -> None:
@@ -125,6 +175,7 @@ class Protocol(HttpToolsProtocol):
         if self._refused_at is not None or self.transport.is_closing():
             return
         self._refused_at, running = time.monotonic(), self._running
+        self._corked.flush()
         if running is None or running.response_complete or not running.response_started:
             self.transport.write(_rendered(error))
         self._disconnect_app()

@@ -179,6 +179,11 @@ def test_each_byte_is_searched_a_bounded_number_of_times(unit, chunk_size):
             searched.append(len(data) - start)
             return pattern.finditer(data, start)
 
+        def search(self, data):
+            found = pattern.search(data)
+            searched.append(found.end() if found else len(data))
+            return found
+
     data = unit * 2000
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sse, "_BLANK_LINE", Counting())
