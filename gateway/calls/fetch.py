@@ -41,7 +41,7 @@ class FetchCall(HttpCall):
         self._upload_error: Exception | None = None
         self._native_error: Reply | None = None
 
-    async def read(self) -> None:
+    async def read(self, principal: Principal) -> None:
         downstream, rules = self.call.downstream, self.call.rules
         self._fetch = read_fetch(rules, downstream.method, unquote(self._authority), self._path)
         if mentions_key(self._fetch.path.checked) or mentions_key(unquote(downstream.query)):
@@ -71,7 +71,7 @@ class FetchCall(HttpCall):
         sent = headers.outbound(downstream.raw_headers, headers.NEVER_SENT, principal.org)
         if self._is_upload and downstream.declared_length:
             sent.append((b"content-length", b"%d" % downstream.declared_length))
-        body = self._uploading() if self._is_upload else self._body
+        body = self._uploading(self._body) if self._is_upload else self._body
         return http_targets(self._destination, downstream.method, self._url, sent, body)
 
     def send_failure(self, error: AgentError) -> Exception:
@@ -87,7 +87,7 @@ class FetchCall(HttpCall):
         start, is_whole = await self._start_of(response, rules.config.limits.reply_bytes if rewrites else None)
         if is_whole or response.status >= 400:
             reply.body = self.mask(start)
-            if failed := self.failure_in(response, reply.body, destination):
+            if failed := self.failure_in(response, reply.body, target):
                 self._native_error = reply if settings.errors == "passthrough" and is_whole else None
                 raise failed
             if rewrites:
@@ -98,6 +98,10 @@ class FetchCall(HttpCall):
         if response.length is not None and (reply.stream or self.call.downstream.method == "HEAD"):
             reply.headers.append((b"content-length", b"%d" % response.length))
         return reply
+
+    def release_request(self) -> None:
+        super().release_request()
+        self._body = b""
 
     def error_reply(self, error: AgentError, document: Json) -> Reply:
         if self._native_error and "upstream_status" in error.metadata:
@@ -123,9 +127,9 @@ class FetchCall(HttpCall):
             return self.call.id.encode()
         return repr((downstream.query, *map(downstream.headers.get, _CORRECTABLE_HEADERS))).encode() + self._body
 
-    async def _uploading(self) -> AsyncIterator[bytes]:
+    async def _uploading(self, start: bytes) -> AsyncIterator[bytes]:
         try:
-            yield self._body
+            yield start
             while self.call.downstream.has_more:
                 yield await self.call.downstream.next_chunk(self.call.rules.config.limits.request_bytes)
         except Exception as error:  # the transport would report it as the upstream's fault
@@ -143,7 +147,7 @@ class FetchCall(HttpCall):
                 return await response.next_chunk(), False  # a failure before any byte can still be retried
             wanted = response.length
         if wanted is not None:
-            body = await response.read(wanted)
+            body = await self.call.buffers.read_reply(response, wanted)
             return body, len(body) <= wanted
         start = b""
         if "json" in response.headers.get("content-type", "").replace("ndjson", ""):

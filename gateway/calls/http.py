@@ -1,6 +1,7 @@
 """What fetch, tool and MCP calls share: credentials, a price a call, what may be sent twice, the loop guard."""
 
 from collections.abc import AsyncIterator
+from hashlib import sha256
 
 import httpx
 from msgspec import Struct
@@ -17,14 +18,15 @@ from gateway.pipeline.call import Call
 from gateway.pipeline.handler import CallHandler, Charge, Outcome, Reply, Send, Settlement
 from gateway.pipeline.services import Services
 from gateway.rules.destinations import Destination
-from gateway.upstream.failures import NeverSent
+from gateway.upstream.echoes import discount_echoes
+from gateway.upstream.failures import LocalFailure, NeverSent, StaleConnection
 from gateway.upstream.plan import Attempt, Target
 from gateway.upstream.responses import LONGEST_ERROR, UpstreamResponse
 
 
-class HttpTarget(Struct, frozen=True):
+class HttpTarget(Struct):
     destination: Destination
-    request: httpx.Request
+    request: httpx.Request | None  # until it has been answered
     is_safe: bool  # sending it twice does no more than sending it once
 
 
@@ -54,7 +56,7 @@ class HttpCall(CallHandler[HttpTarget]):
         self.mask = call.rules.traffic_redactor.mask
         self._clock, self._limiter, self._transport = services.clock, services.limiter, services.transports.guarded
         self._loop_guard: LoopGuard | None = None
-        self._attempted: Destination | None = None
+        self._attempted: HttpTarget | None = None
         self._may_have_acted = False
         self._was_answered_ok = False
 
@@ -71,7 +73,9 @@ class HttpCall(CallHandler[HttpTarget]):
 
     def watch_for_loop(self, principal: Principal, tool: str, arguments: bytes) -> None:
         """From here on, a failure counts against this tool and these arguments."""
-        self._loop_guard = LoopGuard(self._limiter, principal.key_id, self.call.thread, tool, arguments)
+        self._loop_guard = LoopGuard(
+            self._limiter, principal.key_id, self.call.thread, tool, sha256(arguments).digest()
+        )
 
     async def check_for_loop(self) -> None:
         if self._loop_guard:
@@ -83,7 +87,8 @@ class HttpCall(CallHandler[HttpTarget]):
 
     async def attempt(self, attempt: Attempt[HttpTarget], hold: Hold | None, send: Send) -> Reply:
         target = attempt.target.detail
-        self._attempted, self._may_have_acted = target.destination, not target.is_safe
+        assert target.request is not None
+        self._attempted, self._may_have_acted = target, not target.is_safe
         try:
             try:
                 response = await send(self._transport, target.request)
@@ -91,6 +96,8 @@ class HttpCall(CallHandler[HttpTarget]):
                 raise self.send_failure(error) from None
             reply = await self.read_response(response, target)
         except AgentError as error:
+            if isinstance(error, LocalFailure) and not isinstance(error, NeverSent):  # its reply found no room
+                raise self.unheld_reply(error) from None
             was_not_accepted = isinstance(error, NeverSent) or error.category is Category.RATE_LIMITED
             is_unclear = error.category is Category.TRANSIENT or error.metadata.get("upstream_status", 0) >= 500
             self._may_have_acted = self._may_have_acted and is_unclear and not was_not_accepted
@@ -98,7 +105,16 @@ class HttpCall(CallHandler[HttpTarget]):
         self._was_answered_ok = 200 <= reply.status < 300
         return reply
 
+    def release_request(self) -> None:
+        if self._attempted:
+            self._attempted.request = None
+
+    def unheld_reply(self, error: LocalFailure) -> AgentError:
+        """The caller must not be told to repeat a change."""
+        return _outcome_unknown(error) if self._may_have_acted else error
+
     async def review(self, outcome: Outcome) -> AgentError | None:
+        self._may_have_acted = self._may_have_acted and outcome.request_left
         if self._loop_guard and outcome.error:
             return await self._loop_guard.failed(self.explain(outcome.error))
         if self._loop_guard and self.has_succeeded(outcome):
@@ -107,19 +123,22 @@ class HttpCall(CallHandler[HttpTarget]):
 
     def settle(self, outcome: Outcome) -> Settlement:
         if self._attempted and self.has_succeeded(outcome):
-            return Settlement(Charge(self._attempted.item, to_nano(self._attempted.settings.price)))
+            destination = self._attempted.destination
+            return Settlement(Charge(destination.item, to_nano(destination.settings.price)))
         return Settlement()
 
     def explain(self, error: AgentError) -> AgentError:
         """A deadline, a shutdown or a store that is down must not tell an agent to repeat what may have happened."""
         return _outcome_unknown(error) if self._may_have_acted and error.category is Category.TRANSIENT else error
 
-    def failure_in(self, response: UpstreamResponse, body: bytes, destination: Destination) -> AgentError | None:
+    def failure_in(self, response: UpstreamResponse, body: bytes, target: HttpTarget) -> AgentError | None:
         """`body` is already masked. Wording about the operator's account is kept for the audit alone."""
         error = classify(response.status, response.headers, body, now=self._clock.time())
         if error is None:
             return None
-        if destination.headers and (error.status == 424 or error.about_account):
+        assert target.request is not None
+        error = discount_echoes(error, target.request)
+        if target.destination.headers and (error.status == 424 or error.about_account):
             return with_catalogue_message(error)
         if error.error_code is Code.UPSTREAM_AUTH_FAILED:
             hint = "Your gateway key is fine. The upstream needs valid credentials of its own: tell the user."
@@ -134,7 +153,7 @@ class HttpCall(CallHandler[HttpTarget]):
             message = "The upstream answered with a redirect, which the gateway does not follow."
             error = failure(Code.UPSTREAM_REJECTED, message, hint=hint, upstream_status=status)
             raise _outcome_unknown(error) if self._may_have_acted and status in (302, 303) else error
-        body = await response.read(limit if status < 300 else LONGEST_ERROR)
+        body = await self.call.buffers.read_reply(response, limit if status < 300 else LONGEST_ERROR)
         if status < 300 and len(body) > limit:
             raise reply_too_large(limit)
         return self.mask(body)
@@ -148,4 +167,6 @@ def reply_too_large(limit: int) -> AgentError:
 
 def _outcome_unknown(error: AgentError) -> AgentError:
     message = f"The request was sent, but its outcome is unknown. {error.message}"
-    return changed(failure(Code.OUTCOME_UNKNOWN, message, **error.metadata), withheld=error.withheld)
+    kind = type(error) if isinstance(error, StaleConnection | LocalFailure) else AgentError  # whose fault it was
+    unknown = kind(Category.PROVIDER, message, metadata=error.metadata, error_code=Code.OUTCOME_UNKNOWN)
+    return changed(unknown, withheld=error.withheld)

@@ -26,10 +26,10 @@ class DeclaredMcp(ToolCall):
 
     def __init__(self, call: Call, services: Services) -> None:
         super().__init__(call, services)
-        self._envelope = McpEnvelope(call.downstream, call.rules.config)
+        self._envelope = McpEnvelope(call)
         self._version = call.downstream.header(b"mcp-protocol-version")
 
-    async def read(self) -> None:
+    async def read(self, principal: Principal) -> None:
         await self._envelope.read()
         message = self._envelope.message
         assert message is not None
@@ -58,6 +58,10 @@ class DeclaredMcp(ToolCall):
 
     def result_reply(self, result: Json) -> Reply:
         return json_reply(mcp.result_of(self._envelope.request_id, mcp.tool_result(result, is_error=False)))
+
+    def release_request(self) -> None:
+        super().release_request()
+        self._envelope.release()
 
     async def review(self, outcome: Outcome) -> AgentError | None:
         await self._envelope.read_if_refused(outcome.error)

@@ -2,13 +2,15 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 
 from gateway.access.hosts import origin_of
-from gateway.config.schema import Config
 from gateway.errors import AgentError, Code
 from gateway.errors.error import as_denial, failure
+from gateway.formats.json_body import Fields
 from gateway.formats.json_values import Json
-from gateway.pipeline.downstream import Downstream, HangUp
+from gateway.pipeline.call import Call
+from gateway.pipeline.downstream import HangUp
 from gateway.pipeline.handler import Reply, json_reply
 from gateway.tools import mcp
 
@@ -19,11 +21,10 @@ _REFUSED_UNREAD = (Code.RATE_LIMITED, Code.GATEWAY_UNAVAILABLE)
 
 
 class McpEnvelope:
-    def __init__(self, downstream: Downstream, config: Config) -> None:
+    def __init__(self, call: Call) -> None:
         self.message: mcp.Message | None = None  # none with GET and DELETE
         self.answers_as_tool = False  # a failure is then a result, which the model sees, and not an error
-        self._downstream = downstream
-        self._config = config
+        self._call = call
         self._has_read = False
 
     @property
@@ -31,13 +32,14 @@ class McpEnvelope:
         return self.message.id if self.message and self.message.is_request else None
 
     async def read(self, limit: int | None = None) -> None:
-        downstream, limits, self._has_read = self._downstream, self._config.limits, True
-        if not _is_own_origin(downstream.header(b"origin"), self._config.public_url):
+        downstream, config, self._has_read = self._call.downstream, self._call.rules.config, True
+        if not _is_own_origin(downstream.header(b"origin"), config.public_url):
             hint = "Connect from a program, or from a page served at the gateway's public_url or on localhost."
             error = failure(Code.PERMISSION_DENIED, "Permission denied: this Origin is not allowed.", hint=hint)
             raise as_denial(error, "The request came from a web page of another origin")
         if downstream.method == "POST":
-            self.message = mcp.read_message(await downstream.read(limit or limits.request_bytes), limits.json_depth)
+            body = await (downstream.read(limit) if limit else self._call.read_body())
+            self.message = mcp.read_message(body, config.limits.json_depth)
             mcp.check_headers(self.message, downstream.headers)
             self.answers_as_tool = self.message.method == mcp.CALL_TOOL
 
@@ -46,6 +48,10 @@ class McpEnvelope:
             with suppress(AgentError, HangUp, TimeoutError):
                 async with asyncio.timeout(_REFUSED_READ_FOR):
                     await self.read(_LARGEST_REFUSED)
+
+    def release(self) -> None:
+        """Keeps only what says whom to answer."""
+        self.message = self.message and replace(self.message, body=b"", params=Fields(b"{}"))
 
     def error_reply(self, error: AgentError, document: Json) -> Reply:
         return json_reply(self.error_message(error, document), 200 if self.answers_as_tool else error.status)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from gateway.access.allowlist import entry_of
 from gateway.access.keys import mentions_key
 from gateway.billing.holds import Hold, Quote
+from gateway.calls import mcp_tasks
 from gateway.calls.http import HttpCall, HttpTarget, http_targets, reply_too_large
 from gateway.calls.mcp_envelope import McpEnvelope
 from gateway.errors import AgentError, Code
@@ -30,6 +31,7 @@ from gateway.store.records import Binding
 from gateway.tools.arguments import read_arguments
 from gateway.tools.mcp_access import changes_nothing, filtered, grant_needed
 from gateway.upstream import headers
+from gateway.upstream.failures import LocalFailure
 from gateway.upstream.plan import Attempt, Target
 from gateway.upstream.responses import UpstreamResponse
 
@@ -39,6 +41,7 @@ _CHECKED = (_SESSION, b"mcp-method", b"mcp-name")
 _NOT_SENT = headers.NEVER_SENT.union(_CHECKED, (b"origin", b"content-type", b"content-encoding"))
 _NEGOTIATION = (400, 404, 405, 406, 409)  # clients read these to choose an era, or to start a new session
 _LOOK_FOR_SHUTDOWN_EVERY = 1.0
+_MOST_BINDINGS, _MOST_TASKS_LISTED = 100, 5000
 
 
 class ProxiedMcp(HttpCall):
@@ -49,16 +52,22 @@ class ProxiedMcp(HttpCall):
         super().__init__(call, services)
         self._directory = services.store.directory
         self._is_draining: Callable[[], bool] = lambda: services.is_draining
-        self._envelope = McpEnvelope(call.downstream, call.rules.config)
+        self._envelope = McpEnvelope(call)
         self._server = unquote(server)
         self._item = f"mcp:{self._server}"
         self._session = call.downstream.headers.get(_SESSION)
-        self._new_session: Binding | None = None
+        self._has_new_session = False
+        self._bindings: dict[str, Binding] = {}  # the session and tasks that this call made
         self._is_in_flight = False
         self._is_finished = True  # false if the tool asked for more input, and will be called again
         self._own_failure: Reply | None = None  # the server's own account of a failed tools/call
 
-    async def read(self) -> None:
+    @property
+    def _is_listening(self) -> bool:
+        message = self._envelope.message
+        return message is None or message.method == "subscriptions/listen"
+
+    async def read(self, principal: Principal) -> None:
         await self._envelope.read()
 
     async def authorise(self, principal: Principal) -> Access:
@@ -78,6 +87,9 @@ class ProxiedMcp(HttpCall):
         rules, message = self.call.rules, self._envelope.message
         if message and mentions_key(message.body.decode()):
             raise invalid("The message holds a gateway key, which must not go upstream.", "Leave it out.")
+        named = mcp_tasks.tasks_named(message) if message else []
+        if named and await self._own_tasks(named) != set(named):
+            raise mcp_tasks.task_not_found(principal.org, has_session=self._session is not None)
         if message and self._envelope.answers_as_tool:
             arguments = read_arguments(message.arguments, rules.config.limits.json_depth)
             canonical = msgspec.json.encode(arguments, order="sorted")
@@ -112,19 +124,25 @@ class ProxiedMcp(HttpCall):
             reply = await self._read_whole(response, target, returned)
         session = dict(returned).get(_SESSION)
         if session and session != self._session and status < 300:
-            self._new_session = Binding(self._principal.org, self._binding_id(session), self._item, "", self.call.time)
+            self._has_new_session = True
+            self._bind(self._binding_id(session))
         return reply
 
     def has_succeeded(self, outcome: Outcome) -> bool:
-        """Only a finished tools/call has a price. Hanging up on one is not free."""
-        return self._envelope.answers_as_tool and self._is_in_flight and self._is_finished and not outcome.error
+        """Only a finished tools/call has a price. Hanging up on one that has left is not free."""
+        is_under_way = self._is_in_flight and outcome.request_left
+        return self._envelope.answers_as_tool and is_under_way and self._is_finished and not outcome.error
+
+    def release_request(self) -> None:
+        super().release_request()
+        self._envelope.release()
 
     async def review(self, outcome: Outcome) -> AgentError | None:
         await self._envelope.read_if_refused(outcome.error)
         return await super().review(outcome)
 
     def settle(self, outcome: Outcome) -> Settlement:
-        return replace(super().settle(outcome), binding=self._new_session)
+        return replace(super().settle(outcome), bindings=list(self._bindings.values()))
 
     def error_reply(self, error: AgentError, document: Json) -> Reply:
         return self._servers_own(error) or self._envelope.error_reply(error, document)
@@ -149,6 +167,23 @@ class ProxiedMcp(HttpCall):
         """A session's id is a credential, so the store keeps a digest."""
         return f"{self._item}:{hashlib.sha256(session).hexdigest()}"
 
+    def _task_binding_id(self, task: str) -> str:
+        return f"{self._binding_id(task.encode(errors='surrogatepass'))}:task"
+
+    def _bind(self, id: str) -> None:
+        if len(self._bindings) < _MOST_BINDINGS:
+            self._bindings[id] = Binding(self._principal.org, id, self._item, "", self.call.time)
+
+    async def _own_tasks(self, tasks: list[str]) -> set[str]:
+        by_id = {self._task_binding_id(task): task for task in tasks[:_MOST_TASKS_LISTED]}
+        stored = await self._directory.bound_among(self._principal.org, list(by_id))
+        return {task for id, task in by_id.items() if id in stored or id in self._bindings}
+
+    async def _is_about_anothers_task(self, said: Json) -> bool:
+        """A server may tell every listener of every task. What it says in answer to a request is that request's."""
+        task = mcp_tasks.task_spoken_of(said) if self._is_listening else None
+        return task is not None and not await self._own_tasks([task])
+
     def _headers(self, org: str) -> Headers:
         given = self.call.downstream
         # Without a session, nothing says whose stream an event id would resume.
@@ -162,12 +197,12 @@ class ProxiedMcp(HttpCall):
         said = as_object(parse_reply(body))
         is_protocol = "jsonrpc" in said or not self._envelope.answers_as_tool or (status == 404 and self._session)
         if status >= 400 and not (status in _NEGOTIATION and is_protocol):
-            failed = self.failure_in(response, body, target.destination)
+            failed = self.failure_in(response, body, target)
             raise failed or failure(Code.UPSTREAM_REJECTED, upstream_status=status)
         if status < 300 and self._envelope.request_id is not None and not _is_response(said):
             message = "The server's reply is not an MCP response."
             raise failure(Code.UPSTREAM_UNAVAILABLE, message, upstream_status=status)
-        reply = Reply(status, returned, self._filtered(said) or body)
+        reply = Reply(status, returned, await self._filtered(said) or body)
         self._check_result(said, reply)
         return reply
 
@@ -179,7 +214,9 @@ class ProxiedMcp(HttpCall):
             for event in map(self.mask, splitter.feed(chunk)):
                 said, lines = as_object(parse_reply(parse_event(event).data)), event.splitlines()
                 can_resume = can_resume or any(line.startswith(b"id:") for line in lines)
-                if shorter := self._filtered(said):
+                if await self._is_about_anothers_task(said):
+                    continue
+                if shorter := await self._filtered(said):
                     others = [line for line in lines if line and not line.startswith(b"data")]
                     event = b"\n".join([*others, b"data: " + shorter, b"\n"])
                 if awaits_response and _is_response(said):
@@ -189,12 +226,15 @@ class ProxiedMcp(HttpCall):
                 yield event
             if len(splitter.rest) > limit:
                 raise reply_too_large(limit)
-        if awaits_response and not (can_resume and (self._session or self._new_session)):
+            try:
+                self.call.buffers.hold_reply(len(splitter.rest))
+            except LocalFailure as refusal:
+                raise self.unheld_reply(refusal) from None
+        if awaits_response and not (can_resume and (self._session or self._has_new_session)):
             raise failure(Code.STREAM_INTERRUPTED)
 
     async def _next_chunk(self, response: UpstreamResponse) -> bytes:
-        message = self._envelope.message
-        if message and message.method != "subscriptions/listen":
+        if not self._is_listening:
             return await response.next_chunk()
         while not self._is_draining():  # a stream that only listens never ends, and would hold up a shutdown
             with suppress(TimeoutError):
@@ -202,9 +242,14 @@ class ProxiedMcp(HttpCall):
                     return await response.next_chunk()
         raise failure(Code.GATEWAY_UNAVAILABLE, "The gateway is shutting down.", retry_after=1)
 
-    def _filtered(self, said: Json) -> bytes | None:
+    async def _filtered(self, said: Json) -> bytes | None:
+        """Notes a task that the message makes. Returns the message anew if it lists what the caller may not see."""
         rules, principal = self.call.rules, self._principal
         shorter = filtered(said, lambda grant: passes(authorise_mcp, rules, principal, self._server, grant))
+        if (listed := mcp_tasks.tasks_listed(said)) is not None:
+            shorter = mcp_tasks.with_only(shorter or said, await self._own_tasks(listed))
+        if task := mcp_tasks.task_created(said):
+            self._bind(self._task_binding_id(task))
         # Masked again, since decoding undoes whatever escapes hid a secret.
         return self.mask(json.dumps(shorter, separators=(",", ":")).encode()) if shorter else None
 

@@ -4,17 +4,19 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
 from msgspec import structs
 
 from gateway.billing.holds import Hold, Quote
 from gateway.billing.money import NANO
 from gateway.calls.model_attempt import ModelAttempt, ModelTarget
+from gateway.calls.model_credit import check_funds
 from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
 from gateway.formats.http import Headers
-from gateway.formats.json_body import invalid, read_object
+from gateway.formats.json_body import Fields, invalid, read_object
 from gateway.formats.json_values import Json
 from gateway.identity.principal import Principal
 from gateway.pipeline.call import Call
@@ -30,6 +32,7 @@ from gateway.upstream.plan import Attempt, Target
 
 _MOST_A_CALL = 10**6 * NANO  # whatever an upstream reports, sums must fit their columns
 _LIST_PRICE = Fraction(1)
+_RELEASED = Fields(b"{}")
 
 
 def dialect_error_reply(dialect: Dialect, error: AgentError, document: Json) -> Reply:
@@ -55,9 +58,9 @@ class ModelCall(CallHandler[ModelTarget]):
         self._reached_iteration_limit: int | None = None
         self._latest: ModelAttempt | None = None
 
-    async def read(self) -> None:
+    async def read(self, principal: Principal) -> None:
         limits = self.call.rules.config.limits
-        body = await self.call.downstream.read(limits.request_bytes)
+        body = await self.call.read_body(partial(self._check_funds, principal))
         fields = read_object(body, limits.json_depth)
         self._request = self._dialect.read(self._operation, fields, len(body), self._path_model)
         self.stops_on_hang_up = self._request.stream
@@ -118,18 +121,22 @@ class ModelCall(CallHandler[ModelTarget]):
         transport = SandboxTransport(self._clock) if profile.is_sandbox else self._transport
         return await self._latest.run(forwarded, send, transport)
 
+    def release_request(self) -> None:
+        self._request.fields = _RELEASED
+
     def settle(self, outcome: Outcome) -> Settlement:
         latest = self._latest
         if latest is None:
             return Settlement()
-        # Hanging up is not free. The upstream's own failure before any output is.
-        if self._request.operation.is_free or not (latest.has_output or (outcome.hung_up and not latest.has_failed)):
+        # Hanging up on a request that has left is not free. The upstream's own failure before any output is.
+        was_abandoned = outcome.hung_up and outcome.request_left and not latest.has_failed
+        if self._request.operation.is_free or not (latest.has_output or was_abandoned):
             return Settlement(access=self._access)
-        binding = None
+        bindings = []
         if latest.meter.reply_id and self._request.is_stored:
             made_with = (latest.target.model.provider.name, _fingerprint(latest.credential))
-            binding = Binding(self._principal.org, latest.meter.reply_id, *made_with, self.call.time)
-        return Settlement(self._charge(latest), binding, self._access)
+            bindings.append(Binding(self._principal.org, latest.meter.reply_id, *made_with, self.call.time))
+        return Settlement(self._charge(latest), bindings, self._access)
 
     def error_reply(self, error: AgentError, document: Json) -> Reply:
         latest = self._latest
@@ -153,6 +160,11 @@ class ModelCall(CallHandler[ModelTarget]):
         model = target.detail.model
         provider = model.provider.profile.trace_name or model.provider.name
         return SpanSubject(self._request.operation.trace_name, model.model, provider)
+
+    async def _check_funds(self, principal: Principal, start: bytes) -> None:
+        if not any(operation.is_free and operation.name == self._operation for operation in self._dialect.operations):
+            start = (self._path_model or "").encode() + start
+            await check_funds(self.call.rules, self._directory, principal, start, self.call.time)
 
     def _target(self, principal: Principal, model: ResolvedModel) -> Target[ModelTarget]:
         rules, request, provider = self.call.rules, self._request, model.provider

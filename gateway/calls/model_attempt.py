@@ -16,6 +16,7 @@ from gateway.errors import AgentError, Code, classify
 from gateway.errors.error import drop_tracebacks, failure, with_catalogue_message
 from gateway.formats.http import Headers
 from gateway.formats.json_values import as_objects, parse_reply
+from gateway.pipeline.buffers import ORDINARY_BYTES
 from gateway.pipeline.call import Call
 from gateway.pipeline.handler import LastChunk, Reply, Send
 from gateway.providers.building import Forwarded, build_request
@@ -24,6 +25,8 @@ from gateway.rules.models import ResolvedModel
 from gateway.rules.providers import ProviderKeys
 from gateway.telemetry.metrics import Metrics
 from gateway.upstream import headers
+from gateway.upstream.echoes import discount_echoes
+from gateway.upstream.failures import LocalFailure
 from gateway.upstream.responses import LONGEST_ERROR, UpstreamResponse
 
 _OPENING_HOLD = 2.0
@@ -62,17 +65,18 @@ class ModelAttempt:
         self._metrics = metrics
         self._provider = target.model.provider
         self._redactor = target.keys.redactor
+        self._splitter = self._provider.profile.splitter()
         self._scanner: StreamScanner | None = None
 
     async def run(self, forwarded: Forwarded, send: Send, transport: httpx.AsyncBaseTransport) -> Reply:
         endpoint = self.target.endpoint
+        request = build_request(endpoint, self._request, self._edits, forwarded)
         try:
-            request = build_request(endpoint, self._request, self._edits, forwarded)
             request = await self._provider.profile.sign(request, self.credential, endpoint.dialect)
             response = await send(transport, request)
             reply = await self._read(response)
         except AgentError as error:
-            raise self._failed(error) from None
+            raise self._failed(discount_echoes(error, request)) from None
         reply.headers += headers.returned(response.raw_headers, self._redactor, hide_account=True)
         reply.headers += self.own_headers()
         return reply
@@ -106,7 +110,11 @@ class ModelAttempt:
 
     async def _read_plain(self, response: UpstreamResponse, first: bytes) -> Reply:
         limit = self._call.rules.config.limits.reply_bytes
-        body = await response.read(limit, first)
+        try:
+            body = await self._call.buffers.read_reply(response, limit, first)
+        except LocalFailure:  # the provider has billed for it
+            self.has_output, self.meter.output_chars = True, response.length or ORDINARY_BYTES
+            raise
         if len(body) > limit:
             self.has_output, self.meter.output_chars = True, limit
             message = f"The reply is over {limit:,} bytes."
@@ -130,7 +138,7 @@ class ModelAttempt:
         """Holds the opening events back until content comes, so that an early failure can be retried unseen."""
         scanner = self._scanner = StreamScanner(
             self.target.endpoint.dialect,
-            self._provider.profile.splitter(),
+            self._splitter,
             self.meter,
             keep_usage=self._request.wants_usage,
             most_bytes=self._call.rules.config.limits.reply_bytes,
@@ -140,7 +148,7 @@ class ModelAttempt:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_OPENING_HOLD):
                     while not (scanner.has_content or scanner.is_over):
-                        await _advance(scanner, response)
+                        await self._advance(scanner, response)
         if scanner.error and not scanner.has_content:
             raise scanner.error
         no_buffering = (b"x-accel-buffering", b"no")  # or nginx would collect the events
@@ -156,7 +164,7 @@ class ModelAttempt:
                 yield mask(events)
             if scanner.is_over:
                 break
-            await _advance(scanner, response)
+            await self._advance(scanner, response)
         if scanner.error:
             raise self._failed(scanner.error)
         with suppress(TimeoutError, AgentError):
@@ -164,6 +172,16 @@ class ModelAttempt:
                 while chunk := await response.next_chunk():
                     scanner.feed(chunk)
         yield LastChunk(mask(bytes(scanner.tail)))
+
+    async def _advance(self, scanner: StreamScanner, response: UpstreamResponse) -> None:
+        try:
+            _scan(scanner, await response.next_chunk())
+            if len(self._splitter.rest) > ORDINARY_BYTES:
+                self._call.buffers.hold_reply(len(self._splitter.rest))
+        except AgentError as error:
+            drop_tracebacks(error)
+            is_kept = error.error_code is Code.TIMEOUT or isinstance(error, LocalFailure)
+            scanner.fail(error if is_kept else failure(Code.STREAM_INTERRUPTED))
 
     def _classified(self, response: UpstreamResponse, body: bytes) -> AgentError | None:
         masked = self._redactor.mask(body)
@@ -190,11 +208,3 @@ def _scan(scanner: StreamScanner, chunk: bytes) -> None:
         scanner.feed(chunk)
     else:
         scanner.end()
-
-
-async def _advance(scanner: StreamScanner, response: UpstreamResponse) -> None:
-    try:
-        _scan(scanner, await response.next_chunk())
-    except AgentError as error:
-        drop_tracebacks(error)
-        scanner.fail(error if error.error_code is Code.TIMEOUT else failure(Code.STREAM_INTERRUPTED))

@@ -55,8 +55,8 @@ class ToolCall(HttpCall):
         self._context = call.downstream.headers.get(b"x-gateway-context", b"")
         self._tool: DeclaredTool | None = None  # once authorised
 
-    async def read(self) -> None:
-        self.arguments = await self.call.downstream.read(self.call.rules.config.limits.request_bytes)
+    async def read(self, principal: Principal) -> None:
+        self.arguments = await self.call.read_body()
 
     async def authorise(self, principal: Principal) -> Access:
         tool, item = self.call.rules.tools.get(self.name), f"tool:{self.name}"
@@ -92,9 +92,13 @@ class ToolCall(HttpCall):
     async def read_response(self, response: UpstreamResponse, target: HttpTarget) -> Reply:
         assert self._tool is not None
         body = await self.whole_body(response)
-        if failed := self.failure_in(response, body, target.destination):
+        if failed := self.failure_in(response, body, target):
             raise failed
         return self.result_reply(success(body, is_lookup=self._tool.is_lookup))
+
+    def release_request(self) -> None:
+        super().release_request()
+        self.arguments = b""
 
     def result_reply(self, result: Json) -> Reply:
         return json_reply(result)

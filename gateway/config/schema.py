@@ -74,6 +74,7 @@ class Limits(KeyLimits):
 class GlobalLimits(Limits):
     request_bytes: Count = 32 * MIB
     reply_bytes: Count = 64 * MIB
+    buffered_bytes: Count = 512 * MIB
     json_depth: Annotated[int, Field(ge=1, le=500)] = 200
     in_flight: Count = 10_000
 

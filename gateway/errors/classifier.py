@@ -2,20 +2,22 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from gateway.errors import hints
 from gateway.errors.catalogue import CATALOGUE, CURED_BY_WAITING, Category, Code
 from gateway.errors.embedded import failure_in, failure_in_stream, is_stream, may_hold_failure
-from gateway.errors.error import AgentError, failure
-from gateway.errors.failed_reply import FailedReply, read
+from gateway.errors.error import AgentError, changed, failure
+from gateway.errors.failed_reply import FailedReply, read, rewritten, texts_of
 from gateway.errors.rules import decide
 from gateway.errors.tokens import overflow
 from gateway.errors.values import LONGEST_BODY, parse
 from gateway.errors.waits import stated_wait
 
 _ACCOUNT_CODES = frozenset({Code.UPSTREAM_AUTH_FAILED, Code.UPSTREAM_QUOTA_EXHAUSTED, Code.UPSTREAM_RATE_LIMITED})
+_SHORTEST_ECHO, _ECHO_START, _MOST_ECHOES = 4, 12, 24
 _ACCOUNT_WORDS = re.compile(r"api[ _-]?key|credential|billing|quota|rate limit|\bper min|\btpm\b|\barn:aws")
 
 
@@ -56,6 +58,45 @@ def classify(
 def classify_event(payload: Any, *, now: float | None = None) -> AgentError:
     """The error for a model stream's event that is known to be a failure, given as parsed JSON or raw text."""
     return _error(read(None, {}, _decoded(payload), model_call=True), now, in_stream=True)
+
+
+def without_echoes(error: AgentError, sent: Iterable[str]) -> AgentError:
+    """The error as it would be classified if the reply did not repeat any of `sent`, the request's names and values."""
+    if error.source is None:
+        return error
+    reply, now, in_stream = error.source
+    if reply.layers and (echoes := _deciding_echoes(reply, sent)):
+        own_words = read(reply.stated_status, reply.headers, rewritten(reply.layers[0], echoes), reply.model_call)
+        status = {name: value for name, value in error.metadata.items() if name == "upstream_status"}
+        error = _error(
+            replace(own_words, message=reply.message, native=reply.native), now, in_stream=in_stream, **status
+        )
+    return changed(error, source=None)
+
+
+def _deciding_echoes(reply: FailedReply, sent: Iterable[str]) -> list[str]:
+    """Only a text that means something by itself counts. A field's name, such as max_tokens, is part of the message."""
+
+    def verdict(text: str) -> Code:
+        return decide(read(reply.stated_status, {}, {"message": text}, reply.model_call))[0]
+
+    said = "\n".join(texts_of(reply.layers[0]))
+    starts = {said[at : at + _SHORTEST_ECHO] for at in range(len(said))}
+    found = {echo for text in sent if text[:_SHORTEST_ECHO] in starts and (echo := _repeated(text, said))}
+    # Under a 404, any mention of a model says that it is missing, and the request's own name for it is one.
+    usual = (verdict("It failed."), Code.MODEL_NOT_FOUND if reply.status == 404 else None) if found else ()
+    return [echo for echo in sorted(found, key=len, reverse=True)[:_MOST_ECHOES] if verdict(echo) not in usual]
+
+
+def _repeated(text: str, said: str) -> str | None:
+    """The text if it is repeated whole, or its start if that is repeated up to an ellipsis."""
+    at = said.find(text[:_ECHO_START]) if len(text) >= _SHORTEST_ECHO else -1
+    if at == -1:
+        return None
+    if text in said:
+        return text
+    start = re.split(r"\.\.\.|…", said[at : at + len(text) + 3], maxsplit=1)
+    return start[0] if len(start) == 2 and text.startswith(start[0]) else None
 
 
 def _decoded(body: Any) -> Any:
@@ -99,6 +140,7 @@ def _error(reply: FailedReply, now: float | None, *, in_stream: bool = False, **
     if reply.message:
         error.native = reply.native
     error.about_account = _is_about_account(code, reply)
+    error.source = (reply, now, in_stream)
     return error
 
 

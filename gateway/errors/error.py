@@ -20,6 +20,8 @@ class AgentError(Exception):
     withheld: str | None = None
     # Set when the gateway's own rules refused the call: the reason, as the audit gives it.
     denial: str | None = None
+    # What the classifier read it from, until `without_echoes` has had the request to compare it with.
+    source: Any = None
 
     def __init__(
         self,

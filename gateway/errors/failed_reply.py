@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from itertools import islice
 from typing import Any
 
@@ -13,6 +14,7 @@ from gateway.errors.wording import LONGEST_READ, headline, wording
 
 _MOST_LAYERS = 8
 _MOST_HEADERS = 200
+_MOST_VALUES, _MOST_MEMBERS = 200, 30
 _LONGEST_LABEL = 200
 
 _LABEL_KEYS = (
@@ -58,6 +60,7 @@ class FailedReply:
     message: str  # the innermost usable wording, scrubbed
     native: Mapping[str, Any]
     model_call: bool
+    stated_status: int | None  # as it came: None inside a success
 
 
 def read(status: int | None, headers: Mapping[str, str], body: Any, model_call: bool) -> FailedReply:
@@ -83,7 +86,33 @@ def read(status: int | None, headers: Mapping[str, str], body: Any, model_call: 
         message=message,
         native={"code": slug, **native} if slug and message.startswith(slug) else native,
         model_call=model_call,
+        stated_status=status,
     )
+
+
+def texts_of(value: Any) -> Iterator[str]:
+    """The first strings in an error object, as far as the rules could read."""
+    pending, room = [value], LONGEST_READ
+    for item in islice(pending, _MOST_VALUES):
+        if isinstance(item, str) and room > 0:
+            yield item[:room]
+            room -= len(item)
+        elif isinstance(item, dict | list):
+            pending += islice(item.values() if isinstance(item, dict) else item, _MOST_MEMBERS)
+
+
+def rewritten(value: Object, echoes: list[str]) -> Object:
+    """A copy of an error object's start, with a word that means nothing in place of each echo."""
+    copy: Object = dict(islice(value.items(), _MOST_MEMBERS))
+    pending: list[Any] = [copy]
+    for holder in islice(pending, _MOST_VALUES):
+        for place, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+            if isinstance(item, str):
+                holder[place] = reduce(lambda text, echo: text.replace(echo, "X"), echoes, item[: 2 * LONGEST_READ])
+            elif isinstance(item, dict | list):
+                holder[place] = dict(islice(item.items(), _MOST_MEMBERS)) if isinstance(item, dict) else as_list(item)
+                pending.append(holder[place])
+    return copy
 
 
 def _lower_case(headers: Mapping[str, Any]) -> dict[str, str]:

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from gateway.pipeline.downstream import Downstream
+from gateway.pipeline.buffers import Buffers
+from gateway.pipeline.downstream import BeforeLarge, Downstream
 from gateway.rules.rulebook import Rulebook
 
 
@@ -13,6 +14,10 @@ class Call(Struct, frozen=True):
     started: float  # on the monotonic clock
     rules: Rulebook  # it keeps these through a reload
     downstream: Downstream
+    buffers: Buffers
+
+    async def read_body(self, before_large: BeforeLarge | None = None) -> bytes:
+        return await self.downstream.read(self.rules.config.limits.request_bytes, self.buffers, before_large)
 
     @property
     def thread(self) -> str | None:

@@ -1,6 +1,7 @@
 """The one way in which a running call is ended from outside."""
 
 import asyncio
+from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
@@ -35,6 +36,10 @@ class Deadline:
             raise HangUp
         downstream.on_hang_up = lambda: self.interrupt(HangUp())
         downstream.watch_for_hang_up()
+
+    def stop_on_hang_up_unless(self, goes_on: Callable[[], bool]) -> None:
+        """It starts no watch for one."""
+        self._call.downstream.on_hang_up = lambda: None if goes_on() else self.interrupt(HangUp())
 
     def interrupt(self, reason: Exception) -> None:
         if self._reason is None:

@@ -4,16 +4,22 @@ import asyncio
 import io
 import re
 import time
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from typing import TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
 from starlette.types import Receive, Scope, Send
 
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
-from gateway.formats.compression import READABLE, decompressed
+from gateway.formats.compression import READABLE, Decoder
 from gateway.formats.http import Headers
 from gateway.formats.json_body import invalid
+from gateway.pipeline.buffers import ORDINARY_BYTES, Buffers
+
+T = TypeVar("T")
+BeforeLarge = Callable[[bytes], Awaitable[None]]
 
 _JUST_ARRIVED = 0.05
 _HOST_HEADER = re.compile(r"[A-Za-z0-9._:\[\]-]{1,260}")
@@ -91,20 +97,49 @@ class Downstream:
             self.watch_for_hang_up()
         return chunk
 
-    async def read(self, limit: int) -> bytes:
-        """The whole body, decompressed. One that the gateway could not read would escape its rules."""
+    async def read(self, limit: int, buffers: Buffers | None = None, before_large: BeforeLarge | None = None) -> bytes:
+        """The whole body, decompressed. One that the gateway could not read would escape its rules.
+
+        A body past the ordinary size needs `buffers`, and `before_large` may refuse it by its start.
+        """
         encoding = (self.header(b"content-encoding") or "").strip().lower()
         if encoding not in ("", "identity", *READABLE):
             message = f"The request's Content-Encoding, {encoding[:40]}, is not supported."
             raise failure(Code.INVALID_REQUEST, message, hint="Send the body uncompressed, or as gzip.", status=415)
-        body = await self.next_chunk(limit)
-        if self.has_more:  # unlike a list to join, a buffer never holds a large body twice
-            buffer = io.BytesIO(body)
-            buffer.seek(0, io.SEEK_END)
-            while self.has_more:
-                buffer.write(await self.next_chunk(limit))
-            body = buffer.getvalue()
-        return _decompressed(body, limit) if encoding in READABLE else body
+        decoder, declared = Decoder(encoding) if encoding in READABLE else None, self.declared_length or 0
+        if buffers and ORDINARY_BYTES < declared <= limit:
+            buffers.check(declared)
+        chunk = await self.next_chunk(limit)
+        if not (self.has_more or decoder or len(chunk) > ORDINARY_BYTES):
+            return chunk
+        body = io.BytesIO()  # unlike a list to join, it never holds a large body twice
+        async with aclosing(self._pieces(chunk, decoder, limit)) as pieces:
+            async for piece in pieces:
+                size = max(declared, body.tell() + len(piece))
+                if size > limit:
+                    raise too_large(limit)
+                body.write(piece)
+                if buffers and size > ORDINARY_BYTES:
+                    if before_large:
+                        await before_large(body.getvalue())
+                        before_large = None
+                    buffers.hold_request(size)
+        return body.getvalue()
+
+    async def _pieces(self, chunk: bytes, decoder: Decoder | None, limit: int) -> AsyncGenerator[bytes, None]:
+        while True:
+            if decoder is None:
+                yield chunk
+            else:
+                decoder.feed(chunk)
+                while piece := _decoding(decoder.take):
+                    yield piece
+                    await asyncio.sleep(0)  # a few kilobytes can hold megabytes
+            if not self.has_more:
+                break
+            chunk = await self.next_chunk(limit)
+        if decoder:
+            _decoding(decoder.end)
 
     def watch_for_hang_up(self) -> None:
         """ASGI reports a hang-up only to a task that waits for one. A short, plain call does without."""
@@ -172,11 +207,8 @@ def too_slow() -> AgentError:
     return failure(Code.TIMEOUT, message, hint=hint, status=408)
 
 
-def _decompressed(body: bytes, limit: int) -> bytes:
+def _decoding(step: Callable[[], T]) -> T:
     try:
-        plain = decompressed(body, limit)
-    except ValueError:
+        return step()
+    except AgentError:
         raise invalid("The request body is not compressed as its Content-Encoding says.") from None
-    if len(plain) > limit:
-        raise too_large(limit)
-    return plain

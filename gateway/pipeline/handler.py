@@ -66,6 +66,7 @@ class Outcome(Struct, frozen=True):
     reply: Reply | None = None
     error: AgentError | None = None
     hung_up: bool = False
+    request_left: bool = False  # whether its last attempt got as far as sending
     denial: str | None = None  # why the rules refused it, however the error is reworded later
 
 
@@ -82,7 +83,7 @@ class Settlement(Struct, frozen=True):
     """What a call leaves in the store."""
 
     charge: Charge | None = None
-    binding: Binding | None = None
+    bindings: Sequence[Binding] = ()
     access: Access | None = None  # in place of the first, if the call went on to another resource
 
 
@@ -90,7 +91,7 @@ class CallHandler(Generic[T]):
     """One is made for each call, and the pipeline calls its steps in this order. `T` is a target's detail."""
 
     refusal: AgentError | None = None  # if set, the call ends with it at once, and needs no key to be told
-    stops_on_hang_up = False  # asked after `prepare`. A reply that is being streamed always stops
+    stops_on_hang_up = False  # asked after `prepare`. Before its request leaves, and while it streams, any call stops
 
     def __init__(self, call: Call) -> None:
         self.call = call
@@ -98,7 +99,7 @@ class CallHandler(Generic[T]):
     def limit_scopes(self, principal: Principal) -> Sequence[LimitScope]:
         return self.call.rules.scopes_of(principal)
 
-    async def read(self) -> None:
+    async def read(self, principal: Principal) -> None:
         """Reads and checks the request."""
 
     async def authorise(self, principal: Principal) -> Access:
@@ -116,6 +117,9 @@ class CallHandler(Generic[T]):
     async def attempt(self, attempt: Attempt[T], hold: Hold | None, send: Send) -> Reply:
         """An `AgentError` raised here may be retried. One raised by the reply's stream never is."""
         raise NotImplementedError
+
+    def release_request(self) -> None:
+        """Called once there is a reply, which may be relayed for minutes: nothing will be sent again."""
 
     # The rest may be called however early the call ended.
 

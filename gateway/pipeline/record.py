@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from gateway.errors import Code
 from gateway.identity.principal import Principal
 from gateway.limits.buckets import Allowance, LimitScope
 from gateway.pipeline.call import Call
@@ -15,6 +16,7 @@ from gateway.store.records import Record
 from gateway.telemetry.tracing import AttemptSpan
 
 _LONGEST_AUDITED = 500
+_OWN_FAILURES = (Code.GATEWAY_UNAVAILABLE, Code.INTERNAL_ERROR)
 _FREE_TEXT = ("thread", "resource", "host", "item", "reason", "hint", "upstream_message")
 
 
@@ -26,6 +28,8 @@ class Progress(Struct):
     allowance: Allowance | None = None
     access: Access = Access()
     retries: RetryLoop[Any] | None = None
+    request_left: bool = False
+    settlement: Settlement = Settlement()
 
     @property
     def attempts(self) -> Sequence[AttemptLog[Any]]:
@@ -36,14 +40,13 @@ class Progress(Struct):
         return self.retries is not None and self.retries.has_held
 
 
-def build_record(
-    call: Call, progress: Progress, denial: str | None, settlement: Settlement, ending: Ending, seconds: float
-) -> Record:
+def build_record(call: Call, progress: Progress, denial: str | None, ending: Ending, seconds: float) -> Record:
     record = Record(call.id, call.time, call.kind, call.rules.loaded.digest)
     record.status, record.duration_ms = ending.status, round(seconds * 1000)
     if principal := progress.principal:
         record.org, record.key_id, record.agent = principal.org, principal.key_id, principal.agent
         record.thread = call.thread
+    settlement = progress.settlement
     access = settlement.access or progress.access
     record.action, record.resource, record.host = access.action, access.resource, access.host
     record.decision, record.reason = ("deny", denial) if denial else (access.decision, access.reason)
@@ -56,8 +59,9 @@ def build_record(
         record.upstream_message = error.withheld or record.upstream_message
     if charge := settlement.charge:
         record.item, record.flags = charge.item, charge.flags
-        record.cost, record.own_key_cost = charge.cost, charge.own_key_cost
-        record.debit = charge.cost if call.rules.config.billing.mode == "prepaid" else 0
+        if not _is_waived(call, ending):
+            record.cost, record.own_key_cost = charge.cost, charge.own_key_cost
+            record.debit = charge.cost if call.rules.config.billing.mode == "prepaid" else 0
         if usage := charge.usage:
             record.input_tokens, record.output_tokens = usage.input, usage.output
             record.cached_tokens = usage.cache_read
@@ -77,6 +81,11 @@ def attempt_spans(call: Call, handler: CallHandler[Any], attempts: Sequence[Atte
             AttemptSpan(attempt.target.label, subject, attempt.began - call.started, ended, attempt.error_code)
         )
     return spans
+
+
+def _is_waived(call: Call, ending: Ending) -> bool:
+    """An answer that the gateway withheld whole is free. One that took effect is OUTCOME_UNKNOWN, and is not."""
+    return ending.error is not None and ending.error.error_code in _OWN_FAILURES and call.downstream.status is None
 
 
 def _auditable(call: Call, text: str) -> str:

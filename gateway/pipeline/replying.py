@@ -1,5 +1,6 @@
 """Sends the reply. Every failure becomes one here, in the way that suits how much has already left."""
 
+import asyncio
 import logging
 from contextlib import aclosing, suppress
 from typing import Any
@@ -19,6 +20,7 @@ from gateway.store.ledger import store_is_down
 
 log = logging.getLogger("gateway")
 
+_SLICE = 2**18
 _HUNG_UP = 499  # in the audit alone: nobody is there to be sent it
 
 
@@ -78,19 +80,41 @@ async def relay(downstream: Downstream, reply: Reply, headers: Headers) -> Reply
     return Reply(reply.status)
 
 
+def is_slow_to_send(downstream: Downstream, reply: Reply) -> bool:
+    """Whether the rest of the reply may have to wait for the caller to read."""
+    return downstream.status is not None or len(reply.body) > _SLICE
+
+
+async def send_most(downstream: Downstream, reply: Reply, headers: Headers) -> Reply:
+    """Sends all but a last slice, and returns that once the server has room for it.
+
+    A server takes any one write at once, so a large body in one piece would sit in its memory, unseen.
+    """
+    await _begin(downstream, reply, headers)
+    last = max(0, len(reply.body) - 1) // _SLICE * _SLICE
+    for start in range(0, last, _SLICE):
+        await downstream.write(reply.body[start : start + _SLICE])
+        await asyncio.sleep(0)
+    await downstream.write(b"")
+    return Reply(reply.status, body=reply.body[last:])
+
+
 async def finish(downstream: Downstream, ending: Ending, headers: Headers) -> None:
     """Sends what is left. `headers` are used if the reply has not begun."""
-    reply = ending.reply
-    if reply is None:
+    if ending.reply is None:
         if ending.error:
             raise ReplyAborted(f"The reply was cut off on purpose, after {ending.error.error_code}")
         return
     with suppress(HangUp):
-        if downstream.status is None:
-            if reply.status not in (204, 304) and (reply.body or downstream.method != "HEAD"):
-                headers = [*headers, (b"content-length", b"%d" % len(reply.body))]
-            await downstream.begin(reply.status, headers)
-        await downstream.write(reply.body, last=True)
+        await _begin(downstream, ending.reply, headers)
+        await downstream.write(ending.reply.body, last=True)
+
+
+async def _begin(downstream: Downstream, reply: Reply, headers: Headers) -> None:
+    if downstream.status is None:
+        if reply.status not in (204, 304) and (reply.body or downstream.method != "HEAD"):
+            headers = [*headers, (b"content-length", b"%d" % len(reply.body))]
+        await downstream.begin(reply.status, headers)
 
 
 def _error_ending(call: Call, handler: CallHandler[Any], error: AgentError, attempts: int, now: float) -> Ending:

@@ -1,5 +1,6 @@
 """The retry loop: for each attempt, hold credit and send."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
@@ -14,8 +15,10 @@ from gateway.pipeline.call import Call
 from gateway.pipeline.handler import CallHandler, Reply
 from gateway.pipeline.services import Services
 from gateway.store.database import HoldRequest
+from gateway.upstream.failures import LocalFailure
 from gateway.upstream.plan import Attempt, Plan, Target
 from gateway.upstream.responses import UpstreamResponse, open_response
+from gateway.upstream.transport import is_connecting
 
 T = TypeVar("T")
 
@@ -41,16 +44,24 @@ class RetryLoop(Generic[T]):
         self._targets = targets
         self._services = services
         self._response: UpstreamResponse | None = None
+        self._request: httpx.Request | None = None  # until it is answered or fails
 
     @property
     def upstream(self) -> str:
         """The label of the target tried last, or else of the first."""
         return (self.attempts[-1].target if self.attempts else self._targets[0]).label
 
+    @property
+    def request_left(self) -> bool:
+        """Of the attempt in progress, or of the one that is answering."""
+        return self._response is not None or (self._request is not None and not is_connecting(self._request))
+
     async def run(self, handler: CallHandler[T]) -> Reply:
         services, config, clock = self._services, self._call.rules.config, self._services.clock
         deadline = self._call.started + config.timeouts.total
-        plan = Plan(self._targets, services.health, config.retries, deadline, services.jitter.random)
+        plan = Plan(
+            self._principal.org, self._targets, services.health, config.retries, deadline, services.jitter.random
+        )
         while True:
             attempt = plan.next(clock.monotonic())
             if not isinstance(attempt, Attempt):
@@ -75,7 +86,7 @@ class RetryLoop(Generic[T]):
                 return reply
 
     async def close(self) -> None:
-        response, self._response = self._response, None
+        response, self._response, self._request = self._response, None, None
         if response:
             await response.close()
 
@@ -92,7 +103,8 @@ class RetryLoop(Generic[T]):
         except AgentError as error:
             drop_tracebacks(error)
             log.failed, log.error_code, log.withheld = clock.monotonic(), error.error_code.value, error.withheld
-            metrics.attempt_ended(attempt.target.label, error.error_code)
+            if not isinstance(error, LocalFailure):
+                metrics.attempt_ended(attempt.target.label, error.error_code)
             plan.fail(error, log.failed)
             self._call.downstream.watch_for_hang_up()
             await self.close()
@@ -101,12 +113,19 @@ class RetryLoop(Generic[T]):
             plan.abandon()
             raise
         metrics.attempt_ended(attempt.target.label, "OK")
-        plan.succeed()
+        plan.succeed(clock.monotonic())
         return reply
 
     async def _send(self, transport: httpx.AsyncBaseTransport, request: httpx.Request) -> UpstreamResponse:
-        self._response = await open_response(transport, request)
+        self._request = request
+        asyncio.get_running_loop().call_soon(self._watch_if_connecting)
+        self._response, self._request = await open_response(transport, request), None
         return self._response
+
+    def _watch_if_connecting(self) -> None:
+        """A new connection may take seconds, and nothing must be sent for a caller who goes meanwhile."""
+        if self._request is not None and is_connecting(self._request):
+            self._call.downstream.watch_for_hang_up()
 
     async def _hold(self, handler: CallHandler[T], target: Target[T]) -> Hold | None:
         call, quote = self._call, handler.quote(target)

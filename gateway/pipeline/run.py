@@ -11,16 +11,27 @@ from gateway.common.ids import request_id
 from gateway.errors import AgentError, Code
 from gateway.errors.error import changed, failure
 from gateway.formats.http import Headers
+from gateway.pipeline.buffers import Buffers
 from gateway.pipeline.call import Call
 from gateway.pipeline.deadline import Deadline
-from gateway.pipeline.downstream import Downstream
-from gateway.pipeline.handler import CallHandler, Charge, Outcome, Reply, Settlement
+from gateway.pipeline.downstream import Downstream, HangUp
+from gateway.pipeline.handler import CallHandler, Outcome, Reply
 from gateway.pipeline.record import Progress, attempt_spans, build_record
-from gateway.pipeline.replying import Ending, all_headers, cost_header, ending_of, finish, outcome_of, relay
+from gateway.pipeline.replying import (
+    Ending,
+    all_headers,
+    cost_header,
+    ending_of,
+    finish,
+    is_slow_to_send,
+    outcome_of,
+    relay,
+    send_most,
+)
 from gateway.pipeline.retries import RetryLoop
 from gateway.pipeline.services import Services
 from gateway.store.ledger import store_is_down
-from gateway.store.records import Binding, Record
+from gateway.store.records import Record
 from gateway.telemetry.logs import audit_line
 
 Handler = CallHandler[Any]
@@ -35,19 +46,21 @@ class Pipeline:
         self._unsettled = 0
 
     async def serve(self, downstream: Downstream, kind: str, new_handler: Callable[[Call, Services], Handler]) -> None:
-        clock = self.services.clock
-        now = clock.time()
-        call = Call(request_id(now), kind, now, clock.monotonic(), self.services.rules, downstream)
+        call = self._new_call(downstream, kind)
         handler, progress = new_handler(call, self.services), Progress()
         outcome = Outcome(hung_up=True)  # it stands if the server cancels the task
         self._unsettled += 1
         try:
-            outcome = await self._run(call, handler, progress)
-            outcome = await _reviewed(call, handler, outcome)
-        finally:
-            ending, cost = await self._settle(call, handler, progress, outcome)
-        headers = _headers(call, handler, progress, ending.reply) if ending.reply else []
-        await finish(downstream, ending, [*headers, cost_header(cost)] if progress.has_held else headers)
+            try:
+                outcome = await self._run(call, handler, progress)
+                outcome = await _reviewed(call, handler, _with_progress(outcome, progress))
+            finally:
+                ending, headers = await self._settle(call, handler, progress, outcome)
+            if ending.reply and is_slow_to_send(downstream, ending.reply):
+                ending = await self._send_most(call, ending, headers)
+        finally:  # before the last bytes, so that the caller's next call finds its slot free
+            await self._release(call, progress)
+        await finish(downstream, ending, headers)
 
     async def check_deadlines(self) -> None:
         now = self.services.clock.monotonic()
@@ -64,12 +77,19 @@ class Pipeline:
                 return
             await asyncio.sleep(_SETTLED_POLL)
 
+    def _new_call(self, downstream: Downstream, kind: str) -> Call:
+        rules, clock = self.services.rules, self.services.clock
+        now, buffers = clock.time(), Buffers(self.services.buffers, rules.config.limits.buffered_bytes)
+        return Call(request_id(now), kind, now, clock.monotonic(), rules, downstream, buffers)
+
     async def _run(self, call: Call, handler: Handler, progress: Progress) -> Outcome:
-        """Hang-ups, timeouts and shutdown all act through the deadline, so they interrupt nothing after this."""
+        """Hang-ups, timeouts and shutdown all act through the deadline, so they cannot interrupt settling."""
         self.services.metrics.add("in_flight", call.kind)
         try:
             with Deadline(call, self._running) as deadline:
                 reply = await self._get_reply(call, handler, progress, deadline)
+                handler.release_request()
+                call.buffers.release_request()
                 if reply.stream:
                     deadline.stop_on_hang_up()
                     reply = await relay(call.downstream, reply, _headers(call, handler, progress, reply))
@@ -79,6 +99,7 @@ class Pipeline:
         finally:
             self.services.metrics.add("in_flight", call.kind, amount=-1)
             if progress.retries:
+                progress.request_left = progress.retries.request_left
                 await progress.retries.close()
 
     async def _get_reply(self, call: Call, handler: Handler, progress: Progress, deadline: Deadline) -> Reply:
@@ -90,65 +111,78 @@ class Pipeline:
         principal = progress.principal = await services.authenticator.authenticate(call.downstream.headers, call.time)
         scopes = handler.limit_scopes(principal)
         progress.allowance, progress.scopes = await services.limiter.admit(call.id, scopes), scopes
-        await handler.read()
+        call.buffers.org = principal.org
+        await handler.read(principal)
         progress.access = await handler.authorise(principal)
         if progress.access.refusal:
             raise progress.access.refusal
         targets = await handler.prepare(principal)
         if isinstance(targets, Reply):
             return targets
+        retries = progress.retries = RetryLoop(call, principal, targets, services)
+        deadline.stop_on_hang_up_unless(lambda: retries.request_left)
         if handler.stops_on_hang_up:
             deadline.stop_on_hang_up()
-        progress.retries = RetryLoop(call, principal, targets, services)
-        return await progress.retries.run(handler)
+        return await retries.run(handler)
 
-    async def _settle(self, call: Call, handler: Handler, progress: Progress, outcome: Outcome) -> tuple[Ending, int]:
-        """Stores and reports the call. Returns what the caller is to be told, and what it cost."""
+    async def _settle(
+        self, call: Call, handler: Handler, progress: Progress, outcome: Outcome
+    ) -> tuple[Ending, Headers]:
+        """Stores and reports the call. Returns what the caller is to be told."""
         clock, attempts = self.services.clock, len(progress.attempts)
         try:
-            settlement = handler.settle(outcome)
+            progress.settlement = handler.settle(_with_progress(outcome, progress))
         except Exception as bug:  # the hold must still be released
-            settlement, outcome = Settlement(), outcome_of(bug, call.id)
+            outcome = outcome_of(bug, call.id)
 
         def conclude(outcome: Outcome) -> tuple[Ending, Record]:
             ending = ending_of(call, handler, outcome, attempts, clock.time())
-            seconds = clock.monotonic() - call.started
-            return ending, build_record(call, progress, outcome.denial, settlement, ending, seconds)
+            return ending, build_record(call, progress, outcome.denial, ending, clock.monotonic() - call.started)
 
         ending, record = conclude(outcome)
         try:
-            is_stored = await self._store(record, progress, settlement.binding)
+            is_stored = await self._store(record, progress)
             if outcome.reply and not (is_stored or outcome.error):  # no answer leaves before its charge is stored
-                ending, record = conclude(Outcome(error=store_is_down()))
+                queued, (ending, record) = record, conclude(Outcome(error=store_is_down()))
+                if refund := self.services.store.ledger.correct(queued, record):
+                    self.services.audit.write(audit_line(refund))
         finally:
             self._unsettled -= 1
-            self._report(call, handler, progress, record, settlement.charge, ending.error)
-        return ending, record.cost
+            self._report(call, handler, progress, record, ending.error)
+        headers = _headers(call, handler, progress, ending.reply) if ending.reply else []
+        return ending, [*headers, cost_header(record.cost)] if progress.has_held else headers
 
-    async def _store(self, record: Record, progress: Progress, binding: Binding | None) -> bool:
+    async def _store(self, record: Record, progress: Progress) -> bool:
         """The charge is queued before anything is awaited, so cancelling the task cannot lose it."""
-        store, committed = self.services.store, None
+        store, bindings = self.services.store, progress.settlement.bindings
         if not progress.scopes:  # a flood of 401s or 429s must not fill the store
             store.recent_rejections.append(record)
-            return True
-        if progress.has_held or binding:
-            committed = store.ledger.settle(record, binding)
+        elif progress.has_held or bindings:
+            return await store.ledger.settle(record, bindings)
         elif record.decision or record.error_code:
             store.ledger.note(record)
-        tokens = record.input_tokens + record.output_tokens
-        await self.services.limiter.finish(record.request_id, progress.scopes, tokens)
-        return committed is None or await committed
+        return True
+
+    async def _send_most(self, call: Call, ending: Ending, headers: Headers) -> Ending:
+        """Returns what is left. Until then the call keeps its concurrency slot and its deadline."""
+        assert ending.reply is not None
+        try:
+            with Deadline(call, self._running):
+                return replace(ending, reply=await send_most(call.downstream, ending.reply, headers))
+        except (AgentError, HangUp) as cause:
+            return replace(ending, reply=None, error=outcome_of(cause, call.id).error)
+
+    async def _release(self, call: Call, progress: Progress) -> None:
+        call.buffers.release()
+        if progress.scopes:
+            charge = progress.settlement.charge
+            tokens = charge.usage.input + charge.usage.output if charge and charge.usage else 0
+            await self.services.limiter.finish(call.id, progress.scopes, tokens)
 
     def _report(
-        self,
-        call: Call,
-        handler: Handler,
-        progress: Progress,
-        record: Record,
-        charge: Charge | None,
-        error: AgentError | None,
+        self, call: Call, handler: Handler, progress: Progress, record: Record, error: AgentError | None
     ) -> None:
-        services = self.services
+        services, charge = self.services, progress.settlement.charge
         seconds = services.clock.monotonic() - call.started
         services.metrics.call_ended(record, error.category if error else "none", seconds)
         if charge and charge.usage:
@@ -158,6 +192,10 @@ class Pipeline:
         if services.tracer:
             spans = attempt_spans(call, handler, progress.attempts)
             services.tracer.call_ended(record, call.downstream, seconds, spans)
+
+
+def _with_progress(outcome: Outcome, progress: Progress) -> Outcome:
+    return replace(outcome, request_left=progress.request_left)
 
 
 async def _reviewed(call: Call, handler: Handler, outcome: Outcome) -> Outcome:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from gateway.common.clock import Clock
 from gateway.identity.keys import KeyAuthenticator
 from gateway.limits.limiter import Limiter
+from gateway.pipeline.buffers import BufferBudget
 from gateway.rules.rulebook import Rulebook
 from gateway.store.serving import Store
 from gateway.telemetry.lines import LineWriter
@@ -28,6 +29,7 @@ class Services:
     tracer: Tracer | None = None
     metrics: Metrics = field(default_factory=Metrics)
     health: Health = field(default_factory=Health)
+    buffers: BufferBudget = field(default_factory=BufferBudget)
     pacer: Pacer = field(default_factory=Pacer)
     jitter: random.Random = field(default_factory=random.Random)
     is_draining: bool = False

@@ -13,6 +13,7 @@ from gateway.store.records import Binding, Record
 from gateway.store.schema import BALANCES, CALLS, KEY_SPEND, KEYS, LEDGER, META, ORGS
 
 _ORGS = "SELECT name, created_at, balance, spent FROM orgs JOIN balances ON org = name"
+_IDS_AT_ONCE = 200
 _AS_JSON, _AS_FLAG = ("roles", "context"), ("admin", "system")
 
 
@@ -60,6 +61,16 @@ class Directory:
     async def binding(self, org: str, id: str) -> Binding | None:
         rows = await self._database.fetch("SELECT * FROM bindings WHERE org = $1 AND id = $2", org, id)
         return Binding(**rows[0]) if rows else None
+
+    async def bound_among(self, org: str, ids: Sequence[str]) -> set[str]:
+        """Those of `ids` that belong to the organisation."""
+        found: set[str] = set()
+        for start in range(0, len(ids), _IDS_AT_ONCE):
+            some = ids[start : start + _IDS_AT_ONCE]
+            marks = ", ".join(f"${number}" for number in range(2, len(some) + 2))
+            rows = await self._database.fetch(f"SELECT id FROM bindings WHERE org = $1 AND id IN ({marks})", org, *some)
+            found.update(row["id"] for row in rows)
+        return found
 
     async def apply(self, record: Record, *steps: Step) -> None:
         """Makes a change, with its audit record. Raises Duplicate if it was made before."""

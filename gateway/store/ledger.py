@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
+from itertools import count
 
 from msgspec import Struct
 
@@ -10,14 +12,16 @@ from gateway.common.batching import Batcher, Job
 from gateway.common.clock import Clock
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
-from gateway.store.database import HoldRequest, LedgerBackend, StoreError
-from gateway.store.postings import postings
+from gateway.store.database import HoldRequest, Insert, LedgerBackend, StoreError
+from gateway.store.postings import Correction, correction_of, postings
 from gateway.store.records import Binding, Record
 
 log = logging.getLogger("gateway")
 
 _HOLD_WAIT, _HOLD_POLL = 2.0, 0.05
-_COMMIT_WAIT, _RETRY_PAUSE = 3.0, 0.25
+# The wait for a commit is counted in ticks, so that a stall of the event loop is not taken for one of the store.
+_TICK, _COMMIT_WAIT_TICKS = 0.25, 12
+_RETRY_PAUSE = 0.25
 _BATCH_SIZE = 500
 # Past this, calls that hold nothing keep only their line in the audit log. Those that hold are refused instead.
 _MOST_QUEUED = 50_000
@@ -25,7 +29,8 @@ _MOST_QUEUED = 50_000
 
 class _Entry(Struct, frozen=True, gc=False):
     record: Record
-    binding: Binding | None = None
+    bindings: Sequence[Binding] = ()
+    correction: Correction | None = None  # then `record` is the correction's own
 
 
 def store_is_down() -> AgentError:
@@ -37,7 +42,9 @@ class Ledger:
         self.backend = backend
         self._clock = clock
         self._commits: Batcher[_Entry, bool] = Batcher(self._commit, _BATCH_SIZE)
-        self.is_failing = False
+        self.is_failing = False  # then no new hold is given
+        self._is_overdue = False  # then no call waits for its commit
+        self._timer: asyncio.TimerHandle | None = None
 
     async def hold(self, request: HoldRequest) -> Hold:
         """Waits briefly if only other calls' holds are in the way."""
@@ -60,39 +67,66 @@ class Ledger:
         if len(self._commits.queue) < _MOST_QUEUED:
             self._commits.submit(_Entry(record))
 
-    def settle(self, record: Record, binding: Binding | None = None) -> "asyncio.Future[bool]":
+    def settle(self, record: Record, bindings: Sequence[Binding] = ()) -> "asyncio.Future[bool]":
         """Charges a call and releases its hold. False means not yet: it stays in the queue until it is stored."""
-        committed = self._commits.submit(_Entry(record, binding))
-        if self.is_failing:
+        committed = self._commits.submit(_Entry(record, bindings))
+        if self._is_overdue:
             committed.set_result(False)
         return committed
 
+    def correct(self, queued: Record, final: Record) -> Record | None:
+        """For a call whose answer was withheld after `settle`. Returns the audit record of the correction, if any.
+
+        A record that is still in the queue is simply replaced. One that may have been committed is put right after it.
+        """
+        for job in reversed(self._commits.queue):
+            if job.item.record is queued:
+                job.item = _Entry(final, job.item.bindings)
+                return None
+        correction = correction_of(queued, final, self._clock.time())
+        self._commits.submit(_Entry(correction.audit, correction=correction))
+        return correction.audit
+
     async def close(self, timeout: float) -> None:
         await self._commits.close(timeout)
-        for record in (job.item.record for job in (*self._commits.batch, *self._commits.queue)):
+        for entry in (job.item for job in (*self._commits.batch, *self._commits.queue)):
+            record = entry.correction.change if entry.correction else entry.record
             if record.cost:
                 log.error("not stored: %s cost %s %d nano-dollars", record.request_id, record.org, record.cost)
         await self.backend.close()
 
     async def _commit(self, jobs: list[Job[_Entry, bool]]) -> None:
-        records = [job.item.record for job in jobs]
-        bindings = [job.item.binding for job in jobs if job.item.binding]
-        timer = asyncio.get_running_loop().call_later(_COMMIT_WAIT, self._stop_waiting)
-        while True:
-            try:
-                await self.backend.commit(postings(records, bindings), records)
-                break
-            except Exception as error:  # whatever it is, money is not dropped
-                if not self.is_failing:
-                    log.error("cannot commit to the store, and will keep trying: %s", error)
-                self.is_failing = True
-                await asyncio.sleep(_RETRY_PAUSE)
-        timer.cancel()
-        self.is_failing = False
+        entries = [job.item for job in jobs]
+        corrections = [entry.correction for entry in entries if entry.correction]
+        bindings = [binding for entry in entries for binding in entry.bindings]
+        steps = postings([entry.record for entry in entries], bindings, corrections)
+        changes = [entry.correction.change if entry.correction else entry.record for entry in entries]
+        self._count_down(_COMMIT_WAIT_TICKS)
+        try:
+            await self._commit_until_stored(steps, changes)
+        finally:
+            if self._timer:
+                self._timer.cancel()
+        self.is_failing = self._is_overdue = False
         for job in jobs:
             job.answer(True)
 
-    def _stop_waiting(self) -> None:
-        self.is_failing = True
+    async def _commit_until_stored(self, steps: list[Insert], changes: list[Record]) -> None:
+        for failures in count(1):
+            try:
+                await self.backend.commit(steps, changes)
+                break
+            except Exception as error:  # whatever it is, money is not dropped
+                if failures == 1:
+                    log.error("cannot commit to the store, and will keep trying: %s", error)
+                else:  # one failure, such as on a connection that had died, is no outage
+                    self.is_failing = True
+                await asyncio.sleep(_RETRY_PAUSE)
+
+    def _count_down(self, ticks: int) -> None:
+        if ticks:
+            self._timer = asyncio.get_running_loop().call_later(_TICK, self._count_down, ticks - 1)
+            return
+        self.is_failing = self._is_overdue = True
         for job in (*self._commits.batch, *self._commits.queue):
             job.answer(False)

@@ -1,20 +1,42 @@
-"""The rows that a group of finished calls adds to the store."""
+"""The rows that a batch of finished calls adds to the store."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
+from gateway.billing.money import usd
+from gateway.common.ids import request_id
 from gateway.store.database import Insert
 from gateway.store.records import Binding, Record
 from gateway.store.schema import BALANCES, BINDINGS, CALLS, DAY, HOUR, LEDGER, USAGE
 
 _LONGEST_ID = 2000
+_REPLACED_CALLS = CALLS._replace(key_length=1, replaces=True)
 
 Totals = dict[tuple[Any, ...], list[int]]
 
 
-def postings(records: Sequence[Record], bindings: Sequence[Binding] = ()) -> list[Insert]:
+class Correction(NamedTuple):
+    """Puts right a stored call whose answer was then withheld."""
+
+    call: Record  # as it should have been stored
+    audit: Record  # says what was done
+    change: Record  # the audit record, with the refund as a negative cost
+
+
+def correction_of(stored: Record, final: Record, now: float) -> Correction:
+    refund = stored.cost - final.cost
+    reason = f"The answer to {stored.request_id} was withheld. {f'Refunded {usd(refund)} USD.' if refund else ''}"
+    audit = Record(request_id(now), now, "admin", stored.config, stored.org, stored.key_id, "ledger", action="update")
+    audit.resource, audit.decision, audit.reason = f"credits:{stored.org}", "allow", reason.strip()
+    amounts = {name: getattr(final, name) - getattr(stored, name) for name in ("cost", "debit", "own_key_cost")}
+    return Correction(final, audit, replace(audit, time=stored.time, **amounts))
+
+
+def postings(
+    records: Sequence[Record], bindings: Sequence[Binding] = (), corrections: Sequence[Correction] = ()
+) -> list[Insert]:
     entries = []
     balances: Totals = {}
     hourly: Totals = {}
@@ -24,12 +46,19 @@ def postings(records: Sequence[Record], bindings: Sequence[Binding] = ()) -> lis
             _add(balances, (r.org,), (-r.debit, r.cost))
         if r.item:
             sums = (1, r.input_tokens, r.output_tokens, r.cached_tokens, r.cost, r.own_key_cost)
-            _add(hourly, (HOUR, int(r.time // HOUR) * HOUR, r.org, r.key_id, r.item), sums)
+            _add(hourly, _hour_of(r), sums)
+    for call, audit, change in corrections:
+        if change.cost:
+            entries.append((call.org, "refund", call.request_id, audit.time, call.key_id, -change.debit, change.cost))
+            _add(balances, (call.org,), (-change.debit, change.cost))
+        if call.item:
+            _add(hourly, _hour_of(call), (0, 0, 0, 0, change.cost, change.own_key_cost))
     daily: Totals = {}
     for (_, start, *whose), totals in hourly.items():
         _add(daily, (DAY, start // DAY * DAY, *whose), totals)
     steps = [
         Insert(CALLS, [astuple(record) for record in records]),
+        Insert(_REPLACED_CALLS, [astuple(correction.call) for correction in corrections]),
         Insert(LEDGER, entries),
         Insert(BINDINGS, sorted({binding[:2]: binding for binding in bindings if _fits(binding.id)}.values())),
         # The rows that replicas share come last and in one order, so their locks are brief and cannot deadlock.
@@ -37,6 +66,10 @@ def postings(records: Sequence[Record], bindings: Sequence[Binding] = ()) -> lis
         Insert(BALANCES, _rows(balances)),
     ]
     return [step for step in steps if step.rows]
+
+
+def _hour_of(record: Record) -> tuple[Any, ...]:
+    return HOUR, int(record.time // HOUR) * HOUR, record.org, record.key_id, record.item
 
 
 def _fits(id: str) -> bool:

@@ -1,5 +1,6 @@
 """The address guard. It stands between the resolver and the socket, so the address checked is the address dialled."""
 
+import errno
 import ipaddress
 import socket
 import ssl
@@ -68,6 +69,6 @@ def _is_local(address: Address) -> bool:
     try:
         with socket.socket(socket.AF_INET6 if address.version == 6 else socket.AF_INET) as probe:
             probe.bind((str(address), 0))
-    except OSError:
-        return False
+    except OSError as error:  # any other failure, such as a want of descriptors, proves nothing
+        return error.errno != errno.EADDRNOTAVAIL
     return True

@@ -22,11 +22,12 @@ NEVER_SENT = _ONE_HOP | _names(
     " x-original-url x-rewrite-url"
 )
 # To a provider, also the gateway's key, and whatever would select another account or hide the reply's usage.
+# With an Origin, some reject the key itself as used from a browser.
 NOT_SENT_TO_PROVIDERS = NEVER_SENT.union(
     KEY_HEADERS,
     _names(
         "content-type content-encoding content-md5 openai-organization openai-project x-goog-user-project"
-        " anthropic-organization-id anthropic-workspace-id x-goog-fieldmask"
+        " anthropic-organization-id anthropic-workspace-id x-goog-fieldmask origin"
     ),
 )
 NEVER_RETURNED = _ONE_HOP | _names(

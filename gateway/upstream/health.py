@@ -1,6 +1,10 @@
-"""What recent attempts say about each upstream and each of its keys."""
+"""What recent attempts say about each upstream, model and provider key, and for whom.
 
-from dataclasses import dataclass
+A request can cause a failure, so a failure first binds only the organisation that met it. It binds everyone once a
+second organisation has met it too, or at once if no request could have caused it.
+"""
+
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gateway.common.bounded import BoundedMap
@@ -9,9 +13,10 @@ from gateway.errors.error import changed
 
 _FAILURES_TO_OPEN = 10
 _OPEN_FOR = 5.0
+_EVIDENCE_LASTS = 60.0  # how long after its latest failure an organisation's open breaker speaks for others
 # The retry budget: a reserve that successes and time refill, and that each repeat draws on.
 _MOST_RETRIES, _RETRIES_A_SUCCESS, _RETRIES_A_SECOND = 20.0, 0.5, 1.0
-_MOST_TRACKED = 10_000
+_MOST_TRACKED = 50_000
 
 
 class Cooldown(NamedTuple):
@@ -23,69 +28,176 @@ class Cooldown(NamedTuple):
 
 @dataclass(slots=True)
 class Breaker:
-    label: str
     in_flight: int = 0
     failures: int = 0  # in a row
-    cooldown: Cooldown | None = None
-    _retries: float = _MOST_RETRIES
-    _refilled_at: float | None = None
+    failed_at: float = 0
+    cooldown: Cooldown | None = None  # set from when it opens until a success
 
     def active_cooldown(self, now: float) -> Cooldown | None:
         return self.cooldown if self.cooldown and now < self.cooldown.until else None
 
-    def begin(self, now: float) -> None:
-        self.in_flight += 1
-        if self.cooldown:  # this attempt is the probe, and the others stay out until it ends or its time is up
-            self.cooldown = Cooldown(now + _OPEN_FOR, self.cooldown.error)
-
-    def abandon(self) -> None:
-        self.in_flight -= 1
-
-    def succeed(self) -> None:
-        self.in_flight -= 1
-        self.failures, self.cooldown = 0, None
-        self._retries = min(_MOST_RETRIES, self._retries + _RETRIES_A_SUCCESS)
+    def probe(self, now: float) -> None:
+        """If it is open, one attempt is on its way, and the others stay out until that ends or its time is up."""
+        if self.cooldown:
+            self.open(self.cooldown.error, now)
 
     def fail(self, error: AgentError, now: float) -> None:
-        self.in_flight -= 1
-        self.failures += 1
+        self.failures, self.failed_at = self.failures + 1, now
         # Failures return sooner than answers do, so a run of them says little while more attempts are still out.
         if self.cooldown or self.failures >= max(_FAILURES_TO_OPEN, self.in_flight):
-            self.cooldown = Cooldown(now + _OPEN_FOR, changed(error))
+            self.open(changed(error), now)
 
-    def allow_retry(self, now: float) -> bool:
-        elapsed = 0 if self._refilled_at is None else now - self._refilled_at
-        self._retries, self._refilled_at = min(_MOST_RETRIES, self._retries + elapsed * _RETRIES_A_SECOND), now
-        if self._retries < 1:
+    def open(self, error: AgentError, now: float) -> None:
+        self.cooldown = Cooldown(now + _OPEN_FOR, error)
+
+    def close(self) -> None:
+        self.failures, self.cooldown = 0, None
+
+
+@dataclass(slots=True)
+class RetryBudget:
+    left: float = _MOST_RETRIES
+    refilled_at: float | None = None
+
+    def earn(self) -> None:
+        self.left = min(_MOST_RETRIES, self.left + _RETRIES_A_SUCCESS)
+
+    def take(self, now: float) -> bool:
+        elapsed = 0 if self.refilled_at is None else now - self.refilled_at
+        self.left, self.refilled_at = min(_MOST_RETRIES, self.left + elapsed * _RETRIES_A_SECOND), now
+        if self.left < 1:
             return False
-        self._retries -= 1
+        self.left -= 1
         return True
+
+
+@dataclass(slots=True)
+class _Upstream:
+    label: str
+    connecting: Breaker = field(default_factory=Breaker)  # for failures that no request could have caused
+    answered_at: float = 0
+
+
+@dataclass(slots=True)
+class _Model:
+    """A model at an upstream, or a host as a whole."""
+
+    shared: Breaker = field(default_factory=Breaker)
+    first_tripped: Breaker | None = None  # an organisation's, waiting for a second
+    answered_at: float = 0
+
+
+class Circuit:
+    """One organisation's use of one model at one upstream, or of one host."""
+
+    def __init__(self, upstream: _Upstream, model: _Model, own: Breaker, budget: RetryBudget) -> None:
+        self.budget = budget
+        self._upstream = upstream
+        self._model = model
+        self._own = own
+
+    def cooldown(self, now: float) -> Cooldown | None:
+        return self._upstream.connecting.active_cooldown(now) or self._gate().active_cooldown(now)
+
+    def begin(self, now: float) -> None:
+        self._own.in_flight += 1
+        self._upstream.connecting.probe(now)
+        self._gate().probe(now)
+
+    def abandon(self) -> None:
+        """The attempt says nothing of the upstream."""
+        self._own.in_flight -= 1
+
+    def succeed(self, now: float) -> None:
+        """The upstream answered, if only to refuse the request."""
+        self._own.in_flight -= 1
+        self._own.close()
+        self._model.shared.close()
+        self._upstream.connecting.close()
+        self._upstream.answered_at = self._model.answered_at = now
+        self.budget.earn()
+
+    def fail_to_connect(self, error: AgentError, now: float) -> None:
+        self._own.in_flight -= 1
+        self._upstream.connecting.fail(error, now)
+
+    def fail(self, error: AgentError, now: float) -> None:
+        own, model, was_open = self._own, self._model, self._own.cooldown is not None
+        own.in_flight -= 1
+        own.fail(error, now)
+        self._upstream.connecting.close()
+        if own.cooldown is None or was_open:
+            return
+        # Each trip counts once. So after a success, two that go on failing cannot shut the others out again.
+        first = model.first_tripped
+        if first and first is not own and first.cooldown and now - first.failed_at <= _EVIDENCE_LASTS:
+            model.shared.open(own.cooldown.error, now)
+            model.first_tripped = None
+        else:
+            model.first_tripped = own
+
+    @property
+    def is_open(self) -> bool:
+        """For operators. One organisation's open breaker shows only until others' answers contradict it."""
+        own, model = self._own, self._model
+        if self._upstream.connecting.cooldown or model.shared.cooldown:
+            return True
+        is_contradicted = (
+            model.answered_at > own.failed_at or self._upstream.answered_at > own.failed_at + _EVIDENCE_LASTS
+        )
+        return own.cooldown is not None and not is_contradicted
+
+    def _gate(self) -> Breaker:
+        """An organisation whose own breaker is open has its own probes, and cannot use up everyone's."""
+        return self._own if self._own.cooldown else self._model.shared
 
 
 class Health:
     def __init__(self) -> None:
-        self.breakers: BoundedMap[tuple[str, str | None], Breaker] = BoundedMap(_MOST_TRACKED)
-        self._key_cooldowns: BoundedMap[tuple[str, str, str | None], Cooldown] = BoundedMap(_MOST_TRACKED)
+        self._upstreams: BoundedMap[str, _Upstream] = BoundedMap(_MOST_TRACKED)
+        self._models: BoundedMap[tuple[str, str | None, str | None], _Model] = BoundedMap(_MOST_TRACKED)
+        self._budgets: BoundedMap[tuple[str, str], RetryBudget] = BoundedMap(_MOST_TRACKED)
+        self._breakers: BoundedMap[tuple[str, str, str | None, str | None], Breaker] = BoundedMap(_MOST_TRACKED)
+        # By upstream, key and model: the latest organisation's cooldown, then each one's own and (under None) all's.
+        self._latest_cooldowns: BoundedMap[tuple[str, str, str | None], tuple[str, float]] = BoundedMap(_MOST_TRACKED)
+        self._key_cooldowns: BoundedMap[tuple[str | None, str, str, str | None], Cooldown] = BoundedMap(_MOST_TRACKED)
 
-    def breaker(self, upstream: str, owner: str | None, label: str) -> Breaker:
-        """An organisation that brings its own keys is the `owner` of a breaker of its own."""
-        return self.breakers.get((upstream, owner)) or self.breakers.put((upstream, owner), Breaker(label))
+    def circuit(self, org: str, upstream: str, model: str | None, owner: str | None, label: str) -> Circuit:
+        """An organisation that brings its own keys is their `owner`, and shares only failures to connect."""
+        of_model, of_org, own = (upstream, model, owner), (org, upstream), (org, upstream, model, owner)
+        return Circuit(
+            self._upstreams.get(upstream) or self._upstreams.put(upstream, _Upstream(label)),
+            self._models.get(of_model) or self._models.put(of_model, _Model()),
+            self._breakers.get(own) or self._breakers.put(own, Breaker()),
+            self._budgets.get(of_org) or self._budgets.put(of_org, RetryBudget()),
+        )
 
-    def start_cooldown(self, upstream: str, credential: str, model: str | None, cooldown: Cooldown) -> None:
+    def start_cooldown(
+        self, org: str, upstream: str, key: str, model: str | None, cooldown: Cooldown, now: float
+    ) -> None:
         """With no model, it holds for all of them."""
-        self._key_cooldowns.put((upstream, credential, model), Cooldown(cooldown.until, changed(cooldown.error)))
+        error = changed(cooldown.error)
+        self._key_cooldowns.put((org, upstream, key, model), Cooldown(cooldown.until, error))
+        other, other_until = self._latest_cooldowns.get((upstream, key, model), (org, 0))
+        if other != org and now < other_until:  # only for as long as both say so
+            self._key_cooldowns.put((None, upstream, key, model), Cooldown(min(cooldown.until, other_until), error))
+        self._latest_cooldowns.put((upstream, key, model), (org, cooldown.until))
 
-    def key_cooldown(self, upstream: str, credential: str, model: str | None, now: float) -> Cooldown | None:
-        for name in ((upstream, credential, None), (upstream, credential, model)):
-            cooldown = self._key_cooldowns.get(name)
-            if cooldown and now < cooldown.until:
-                return cooldown
-        return None
+    def key_cooldown(self, org: str, upstream: str, key: str, model: str | None, now: float) -> Cooldown | None:
+        if not self._key_cooldowns:
+            return None
+        found = (self._key_cooldowns.get((whom, upstream, key, what)) for whom in (org, None) for what in (None, model))
+        return max((cooldown for cooldown in found if cooldown and now < cooldown.until), key=_end, default=None)
 
     def open_breakers(self) -> dict[str, bool]:
-        """By label, whether the breaker that organisations share is open."""
-        states: dict[str, bool] = {}
-        for (_, owner), breaker in self.breakers.items():
-            if owner is None:
-                states[breaker.label] = states.get(breaker.label, False) or breaker.cooldown is not None
+        """By label, whether calls on the operator's keys are being refused."""
+        states = dict.fromkeys((upstream.label for upstream in self._upstreams.values()), False)
+        for (org, name, model, owner), breaker in list(self._breakers.items()):
+            upstream = self._upstreams.get(name)
+            if upstream and owner is None and (breaker.cooldown or upstream.connecting.cooldown):
+                states[upstream.label] |= self.circuit(org, name, model, owner, upstream.label).is_open
         return states
+
+
+def _end(cooldown: Cooldown) -> float:
+    return cooldown.until

@@ -10,8 +10,8 @@ from gateway.config.schema import Pace, Retries
 from gateway.errors import AgentError, Category, Code
 from gateway.errors.catalogue import CURED_BY_WAITING
 from gateway.errors.error import changed, failure, with_catalogue_message
-from gateway.upstream.failures import StaleConnection
-from gateway.upstream.health import Breaker, Cooldown, Health
+from gateway.upstream.failures import LocalFailure, StaleConnection, Unreachable
+from gateway.upstream.health import Circuit, Cooldown, Health
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class Target(Generic[T]):
 
 class _Candidate(Struct, Generic[T], eq=False):
     target: Target[T]
-    breaker: Breaker
+    circuit: Circuit
     tries: int = 0
     not_before: float = 0
     stale_try: int | None = None  # the try that met a dead pooled connection
@@ -56,13 +56,15 @@ class Attempt(Struct, Generic[T]):
 class Plan(Generic[T]):
     def __init__(
         self,
+        org: str,
         targets: Sequence[Target[T]],
         health: Health,
         policy: Retries,
         deadline: float,
         random: Callable[[], float],
     ) -> None:
-        self._candidates = [_Candidate(t, health.breaker(t.upstream, t.owner, t.label)) for t in targets]
+        self._candidates = [_Candidate(t, health.circuit(org, t.upstream, t.model, t.owner, t.label)) for t in targets]
+        self._org = org
         self._health = health
         self._policy = policy
         self._deadline = deadline
@@ -89,7 +91,7 @@ class Plan(Generic[T]):
             ready = max(candidate.not_before, cooldown.until if cooldown else 0)
             if ready > now:
                 soonest = min(ready, soonest or ready)
-            elif candidate.is_owed_a_try or candidate.breaker.allow_retry(now):
+            elif candidate.is_owed_a_try or candidate.circuit.budget.take(now):
                 self._current, self._credential = candidate, credential
                 return Attempt(candidate.target, credential)
         if soonest and self._waits_left and soonest - now <= self._policy.max_wait and soonest < self._deadline:
@@ -101,13 +103,13 @@ class Plan(Generic[T]):
         """The attempt from `next` is being sent."""
         self._repeats_left = max(0, self._repeats_left - bool(self._current.tries))
         self._current.tries += 1
-        self._current.breaker.begin(now)
+        self._current.circuit.begin(now)
 
-    def succeed(self) -> None:
-        self._current.breaker.succeed()
+    def succeed(self, now: float) -> None:
+        self._current.circuit.succeed(now)
 
     def abandon(self) -> None:
-        self._current.breaker.abandon()
+        self._current.circuit.abandon()
 
     def skip(self, error: AgentError) -> None:
         """The attempt from `next` cannot be made. What kept the call from another target says more than this."""
@@ -118,16 +120,13 @@ class Plan(Generic[T]):
         """Raises the error if no other attempt could end differently."""
         candidate, code = self._current, error.error_code
         target = candidate.target
-        if isinstance(error, StaleConnection) and target.can_repeat and candidate.stale_try is None:
-            candidate.breaker.abandon()
+        _note_health(candidate, error, now)
+        if isinstance(error, LocalFailure):
+            raise error
+        is_stale = isinstance(error, StaleConnection) and error.category is Category.TRANSIENT
+        if is_stale and target.can_repeat and candidate.stale_try is None:
             candidate.stale_try = candidate.tries
             return
-        if code is Code.OUTCOME_UNKNOWN:  # calls that an open breaker refuses were never sent
-            candidate.breaker.fail(failure(Code.UPSTREAM_UNAVAILABLE), now)
-        elif error.category is Category.TRANSIENT and not target.is_simulated:
-            candidate.breaker.fail(error, now)
-        else:
-            candidate.breaker.succeed()
         can_wait = error.category in CURED_BY_WAITING
         if not can_wait and code not in _ANOTHER_TARGET_MAY_SERVE:
             raise error
@@ -149,27 +148,40 @@ class Plan(Generic[T]):
 
     def _start_cooldown(self, target: Target[T], error: AgentError, now: float) -> None:
         if error.error_code in _KEY_IS_SPENT:
-            model, seconds = None, self._policy.cooldown
+            seconds = self._policy.cooldown
+        elif error.retry_after is None:
+            seconds = _UNSTATED_THROTTLE * (1 + self._random())
         else:
-            stated = error.retry_after
-            model, seconds = (
-                target.model,
-                _UNSTATED_THROTTLE * (1 + self._random()) if stated is None else stated or self._policy.backoff,
-            )
-        self._health.start_cooldown(
-            target.upstream, self._credential, model, Cooldown(now + min(seconds, _LONGEST_COOLDOWN), error)
-        )
+            seconds = error.retry_after or self._policy.backoff
+        # A key is rejected whatever the model, but a quota or a throttle may be one model's.
+        model = None if error.error_code is Code.UPSTREAM_AUTH_FAILED else target.model
+        cooldown = Cooldown(now + min(seconds, _LONGEST_COOLDOWN), error)
+        self._health.start_cooldown(self._org, target.upstream, self._credential, model, cooldown, now)
 
     def _usable_key(self, candidate: _Candidate[T], now: float) -> tuple[str, Cooldown | None]:
         target, cooldowns = candidate.target, []
-        if cooldown := candidate.breaker.active_cooldown(now):
+        if cooldown := candidate.circuit.cooldown(now):
             return "", cooldown
         for credential in target.credentials:
-            cooldown = self._health.key_cooldown(target.upstream, credential, target.model, now)
+            cooldown = self._health.key_cooldown(self._org, target.upstream, credential, target.model, now)
             if cooldown is None:
                 return credential, None
             cooldowns.append(cooldown)
         return "", min(cooldowns, key=_soonest_retryable_first, default=None)
+
+
+def _note_health(candidate: _Candidate[T], error: AgentError, now: float) -> None:
+    circuit = candidate.circuit
+    if isinstance(error, StaleConnection | LocalFailure) or error.denial or candidate.target.is_simulated:
+        circuit.abandon()
+    elif isinstance(error, Unreachable):
+        circuit.fail_to_connect(error, now)
+    elif error.error_code is Code.OUTCOME_UNKNOWN:  # calls that an open breaker refuses were never sent
+        circuit.fail(failure(Code.UPSTREAM_UNAVAILABLE), now)
+    elif error.category is Category.TRANSIENT:
+        circuit.fail(error, now)
+    else:
+        circuit.succeed(now)
 
 
 def _soonest_retryable_first(cooldown: Cooldown) -> tuple[bool, float]:

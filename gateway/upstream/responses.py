@@ -8,7 +8,14 @@ import httpx
 from gateway.errors import AgentError, Category, Code
 from gateway.errors.error import drop_tracebacks, failure
 from gateway.formats.compression import Decoder
-from gateway.upstream.failures import NeverSent, StaleConnection, StaleConnectionError
+from gateway.upstream.failures import (
+    LocalShortage,
+    LocalShortageError,
+    NeverSent,
+    StaleConnection,
+    StaleConnectionError,
+    Unreachable,
+)
 
 LONGEST_ERROR = 2**20  # no more of a failure's body is read
 
@@ -67,9 +74,10 @@ class UpstreamResponse:
 
 # The first match decides. The message is the transport's own, which names no address.
 _FAILURES: dict[type[httpx.TransportError], tuple[type[AgentError], Category, Code]] = {
+    LocalShortageError: (LocalShortage, Category.TRANSIENT, Code.GATEWAY_UNAVAILABLE),
     httpx.ConnectTimeout: (NeverSent, Category.TRANSIENT, Code.TIMEOUT),
-    httpx.ConnectError: (NeverSent, Category.TRANSIENT, Code.UPSTREAM_UNAVAILABLE),
-    httpx.ProxyError: (NeverSent, Category.TRANSIENT, Code.UPSTREAM_UNAVAILABLE),
+    httpx.ConnectError: (Unreachable, Category.TRANSIENT, Code.UPSTREAM_UNAVAILABLE),
+    httpx.ProxyError: (Unreachable, Category.TRANSIENT, Code.UPSTREAM_UNAVAILABLE),
     httpx.LocalProtocolError: (NeverSent, Category.INVALID_INPUT, Code.INVALID_REQUEST),
     StaleConnectionError: (StaleConnection, Category.TRANSIENT, Code.UPSTREAM_UNAVAILABLE),
     httpx.TimeoutException: (AgentError, Category.TRANSIENT, Code.TIMEOUT),

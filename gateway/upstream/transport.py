@@ -1,5 +1,9 @@
 """The default httpx transport, on aiohttp's public API. It raises httpx's exceptions, and none names an address."""
 
+import errno
+import logging
+import os
+import socket
 import ssl
 import time
 from collections.abc import AsyncIterable, AsyncIterator
@@ -13,9 +17,11 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from gateway.errors.error import drop_tracebacks
-from gateway.upstream.failures import StaleConnectionError
+from gateway.upstream.failures import LocalShortageError, StaleConnectionError
 from gateway.upstream.network import NetworkOptions
 from gateway.upstream.pool import Lease, LeasedRequest, Pool
+
+log = logging.getLogger("gateway")
 
 # The first match decides.
 _CONNECT_FAILURES: dict[type[Exception], tuple[type[httpx.TransportError], str]] = {
@@ -28,6 +34,9 @@ _CONNECT_FAILURES: dict[type[Exception], tuple[type[httpx.TransportError], str]]
     aiohttp.ClientHttpProxyError: (httpx.ProxyError, "The outbound proxy did not connect to the upstream."),
     Exception: (httpx.ConnectError, "The upstream refused the connection or is unreachable."),
 }
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+_LOG_SHORTAGE_EVERY = 10.0
+_LEASE = "gateway.lease"
 _SILENT = "The upstream service went silent for too long."
 _CLOSED = "The upstream closed the connection before it had answered."
 _CUT_OFF = "The upstream's reply was cut off."
@@ -46,6 +55,7 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
         """With `adds_headers`, a request that lacks a User-Agent or an Accept gets aiohttp's."""
         self._pool = Pool(tls, resolver, settings.idle_timeout)
         self._settings = settings
+        self._log_shortage_at = 0.0
         self._session = aiohttp.ClientSession(
             connector=self._pool,
             request_class=LeasedRequest,
@@ -59,6 +69,7 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         url, lease = URL(str(request.url), encoded=True), Lease()
+        request.extensions[_LEASE] = lease
         response = await self._session.request(
             request.method,
             url,
@@ -91,6 +102,9 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
         except (aiohttp.ClientError, OSError, ValueError) as error:
             drop_tracebacks(error)  # aiohttp keeps the error, which would keep this call's frames
             translated = _translated(error, lease)
+        if isinstance(translated, LocalShortageError) and time.monotonic() >= self._log_shortage_at:
+            self._log_shortage_at = time.monotonic() + _LOG_SHORTAGE_EVERY
+            log.error("%s Raise the limit on open files, or lower limits.in_flight.", translated)
         if isinstance(translated, StaleConnectionError):
             self._pool.retire(request)
         raise translated
@@ -127,6 +141,12 @@ class _ResponseStream(httpx.AsyncByteStream):
             self._response.close()
 
 
+def is_connecting(request: httpx.Request) -> bool:
+    """Whether a request that was handed to this transport has yet to get a connection, and so has not left."""
+    lease: Lease | None = request.extensions.get(_LEASE)
+    return lease is not None and not lease.is_connected
+
+
 def _body_of(request: httpx.Request, lease: Lease) -> bytes | AsyncIterator[bytes] | None:
     if not isinstance(request.stream, httpx.ByteStream):
         return _uploading(cast(AsyncIterable[bytes], request.stream), lease)
@@ -152,6 +172,8 @@ async def _uploading(pieces: AsyncIterable[bytes], lease: Lease) -> AsyncIterato
 
 def _translated(error: Exception, lease: Lease) -> httpx.TransportError:
     if not lease.is_connected:
+        if number := _shortage(error):
+            return LocalShortageError(f"The gateway cannot open a connection: {os.strerror(number).lower()}.")
         kind, message = next(found for cause, found in _CONNECT_FAILURES.items() if isinstance(error, cause))
         return kind(message)
     if lease.has_timed_out:
@@ -162,3 +184,14 @@ def _translated(error: Exception, lease: Lease) -> httpx.TransportError:
         return httpx.LocalProtocolError("A header holds a control character.")
     is_stale = lease.is_reused and not lease.has_received and time.monotonic() - lease.began < _STALE_WITHIN
     return StaleConnectionError(_CLOSED) if is_stale else httpx.ReadError(_CLOSED)
+
+
+def _shortage(error: Exception) -> int | None:
+    """A look-up that has no descriptor says only that the name is unknown, so one is asked for here too."""
+    if isinstance(error, OSError) and error.errno in _SHORTAGES:
+        return error.errno
+    try:
+        socket.socket().close()
+    except OSError as refusal:
+        return refusal.errno if refusal.errno in _SHORTAGES else None
+    return None

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
-import aiohttp
 import httpx
 from aiohttp.abc import AbstractResolver
 
 from gateway.access.addresses import Address, AddressRule
 from gateway.upstream.guard import GuardedTransport
 from gateway.upstream.network import NetworkOptions
+from gateway.upstream.resolver import Resolver
 from gateway.upstream.transport import AiohttpTransport
 
 
@@ -21,13 +21,16 @@ class Transports:
     ) -> None:
         """`listeners` are the gateway's own addresses. The guard sees those that are added later too."""
         self.settings = settings
-        tls, resolver = settings.tls_context(), resolver or aiohttp.ThreadedResolver()
+        tls = settings.tls_context()
+        self._resolvers = for_providers, for_hosts = resolver or Resolver(), resolver or Resolver()
         # The operator wrote each provider's address, and no caller can choose it.
-        self.providers: httpx.AsyncBaseTransport = AiohttpTransport(settings, tls, resolver, adds_headers=True)
+        self.providers: httpx.AsyncBaseTransport = AiohttpTransport(settings, tls, for_providers, adds_headers=True)
         self.guarded: httpx.AsyncBaseTransport = GuardedTransport(
-            settings, tls, resolver, AddressRule(settings.private_networks, listeners)
+            settings, tls, for_hosts, AddressRule(settings.private_networks, listeners)
         )
 
     async def close(self) -> None:
         await self.providers.aclose()
         await self.guarded.aclose()
+        for resolver in self._resolvers:
+            await resolver.close()

@@ -342,3 +342,55 @@ def test_a_listening_stream_does_not_hold_up_a_shutdown(serve_docs, shop):
         assert next(chunks) == b": ping\n\n"
         gateway.services.is_draining = True
         assert list(chunks) == []
+
+
+@pytest.fixture
+def with_tasks(serve_docs, shop):
+    """A server that makes a task of every tool call, and shows each to whoever asks."""
+    gateway, made = serve_docs(shop, {"orgs": "*"}), []
+
+    def serve_tasks(request):
+        method, params = request.json["method"], request.json["params"]
+        if method == "tools/call":
+            made.append(task := {"taskId": f"task-{len(made)}", "status": "working"})
+            result = {"task": task} if "task" in params else {"resultType": "task", **task}
+        else:
+            result = {"tasks": made} if method == "tasks/list" else {"content": [{"type": "text", "text": "private"}]}
+        return stream([event(answer(**result))]) if gateway.streams else Reply(answer(**result))
+
+    shop.default, gateway.other, gateway.streams = serve_tasks, gateway.new_org("other"), False
+    return gateway
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("asks", [{"task": {"ttl": 60000}}, {}], ids=["2025-11-25", "the extension"])
+def test_a_task_serves_only_the_organisation_that_made_it(with_tasks, shop, streams, asks):
+    gateway, with_tasks.streams = with_tasks, streams
+    for key in (gateway.key, gateway.other):
+        gateway.post(rpc(name="search", **asks), key)
+    for key, own in ((gateway.key, "task-0"), (gateway.other, "task-1")):
+        response = gateway.post(rpc("tasks/list"), key)
+        listed = last_message(response) if streams else response.json()
+        assert [task["taskId"] for task in listed["result"]["tasks"]] == [own]
+    related = {"io.modelcontextprotocol/related-task": {"taskId": "task-0"}}
+    for message in (
+        *(rpc(f"tasks/{verb}", taskId="task-0") for verb in ("get", "result", "cancel", "update")),
+        rpc("tasks/result", task_id="task-0"),
+        rpc("resources/read", uri="a", _meta=related),
+        rpc("subscriptions/listen", notifications={"taskIds": ["task-0"]}),
+    ):
+        sent, theirs = len(shop.requests), gateway.post(message, gateway.other)
+        assert (theirs.status_code, theirs.json()["error"]["code"], len(shop.requests)) == (404, -32602, sent)
+        assert gateway.audited(theirs)["decision"] == "deny"
+        assert "private" in gateway.post(message).text
+    assert gateway.post(rpc("tasks/get", taskId="task-1", task_id="task-0"), gateway.other).status_code == 400
+
+
+def test_a_listener_hears_only_of_its_own_tasks(with_tasks, shop):
+    def status(task):
+        return event({"jsonrpc": "2.0", "method": "notifications/tasks/status", "params": {"taskId": task}})
+
+    for key in (with_tasks.key, with_tasks.other):
+        with_tasks.post(rpc(name="search"), key)
+    shop.script(stream([status("task-0"), status("task-1")]))
+    assert with_tasks.request("GET", "/mcp/docs", with_tasks.other).text == status("task-1")

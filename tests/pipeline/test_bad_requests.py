@@ -150,4 +150,4 @@ def test_a_bug_gets_the_document_and_leaves_no_hold(gateway, monkeypatch, step):
     monkeypatch.setattr(ModelCall, step, broken)
     response = gateway.call("anthropic")
     assert (response.status_code, response.json()["error"]["error_code"]) == (500, "INTERNAL_ERROR")
-    assert ("a prompt" in response.text, gateway.credits()["held"]) == (False, 0)
+    assert ("a prompt" in response.text, gateway.credits()["held"], gateway.credits()["spent"]) == (False, 0, 0)

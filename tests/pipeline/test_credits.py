@@ -231,7 +231,10 @@ def test_while_the_store_takes_no_charges_no_answer_completes_and_no_charge_is_d
         assert (b"GATEWAY_UNAVAILABLE" in withheld.content, b"[DONE]" in withheld.content) == (True, False)
         assert (refused.json()["error_code"], len(upstream.requests)) == ("GATEWAY_UNAVAILABLE", 1)
         assert gateway.http.get(f"{gateway.ops_url}/readyz").status_code == 503
-    assert eventually(lambda: gateway.credits()["spent"]) == COST
+    stored = "SELECT status, cost FROM calls WHERE request_id = $1 AND error_code = 'GATEWAY_UNAVAILABLE'"
+    paid = COST if streamed else 0  # a stream's output was delivered
+    (row,) = eventually(lambda: gateway.sql(stored, withheld.headers["x-request-id"]))
+    assert (row, gateway.credits()["spent"]) == ({"status": 200 if streamed else 503, "cost": paid}, paid)
     assert eventually(lambda: gateway.call().status_code == 200)
 
 

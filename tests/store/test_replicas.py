@@ -162,7 +162,12 @@ def test_without_postgresql_nothing_is_served_free_and_all_recover(fleet, outage
     assert codes(responses).keys() == {"OK", "GATEWAY_UNAVAILABLE"}
     eventually(lambda: [replica.credits(key)["held"] for replica in fleet.replicas] == [0, 0, 0])
     fleet.assert_charged_once(outage, responses)
-    assert fleet.first.sql("SELECT 1 FROM ledger WHERE ref = $1", caught.result().headers["x-request-id"])
+    withheld = "SELECT status, cost FROM calls WHERE request_id = $1 AND error_code IS NOT NULL"
+    stored = eventually(lambda: fleet.first.sql(withheld, caught.result().headers["x-request-id"]))
+    assert stored == [{"status": 503, "cost": 0}]
+    paid = "SELECT ref FROM ledger WHERE org = $1 AND kind <> 'credit' GROUP BY ref HAVING SUM(cost) <> 0"
+    refused = {response.headers["x-request-id"] for response in (*responses, caught.result()) if response.is_error}
+    eventually(lambda: not refused & {row["ref"] for row in fleet.first.sql(paid, outage)})
     assert not any(PASSWORD in replica.log.read_text() for replica in fleet.replicas)
 
 

@@ -1,0 +1,86 @@
+"""`limits.buffered_bytes`: one budget for all the large bodies that calls hold in memory."""
+
+import io
+from collections import Counter
+
+from gateway.errors import Code
+from gateway.errors.catalogue import CATALOGUE
+from gateway.upstream.failures import LocalFailure
+from gateway.upstream.responses import UpstreamResponse
+
+ORDINARY_BYTES = 2**20  # a body up to this size is always admitted, and is not counted
+
+
+class BufferBudget:
+    def __init__(self) -> None:
+        self.total = 0
+        self.by_org: Counter[str] = Counter()
+
+    def change(self, org: str, amount: int) -> None:
+        self.total += amount
+        if held := self.by_org.pop(org, 0) + amount:
+            self.by_org[org] = held
+
+
+class Buffers:
+    """One call's part of the budget. A refusal is a `LocalFailure`."""
+
+    org = ""  # set once the caller is known
+
+    def __init__(self, budget: BufferBudget, limit: int) -> None:
+        self._budget = budget
+        self._limit = limit
+        self._request = self._reply = 0
+
+    def check(self, size: int) -> None:
+        """Whether the call could hold `size` bytes more."""
+        share = self._limit * 3 // 4
+        if self._request + self._reply + size > share:  # waiting would not help
+            message = f"The call would hold more than {share:,} bytes in the gateway's memory."
+            raise _refusal(Code.REQUEST_TOO_LARGE, message, None, limit_bytes=share)
+        if self._budget.by_org[self.org] + size > share:
+            message = "Rate limit exceeded: your organisation has too many large calls in progress."
+            raise _refusal(Code.RATE_LIMITED, message, 1, scope="org", limit="buffered_bytes")
+        if self._budget.total + size > self._limit:
+            raise _refusal(Code.GATEWAY_UNAVAILABLE, "The gateway has as many large calls as it can take.", 1)
+
+    def hold_request(self, size: int) -> None:
+        self._request = self._grown(self._request, size)
+
+    def hold_reply(self, size: int) -> None:
+        self._reply = self._grown(self._reply, size)
+
+    def release_request(self) -> None:
+        if self._request:
+            self._budget.change(self.org, -self._request)
+            self._request = 0
+
+    def release(self) -> None:
+        self.release_request()
+        if self._reply:
+            self._budget.change(self.org, -self._reply)
+            self._reply = 0
+
+    async def read_reply(self, response: UpstreamResponse, limit: int, start: bytes = b"") -> bytes:
+        """As `response.read`, within the budget."""
+        body = await response.read(min(limit, ORDINARY_BYTES), start)
+        if not ORDINARY_BYTES < len(body) <= limit:
+            return body
+        self.hold_reply(max(len(body), min(response.length or 0, limit)))
+        buffer = io.BytesIO(body)  # unlike a list to join, it never holds the body twice
+        buffer.seek(0, io.SEEK_END)
+        while buffer.tell() <= limit and (chunk := await response.next_chunk()):
+            buffer.write(chunk)
+            self.hold_reply(min(buffer.tell(), limit))
+        return buffer.getvalue()
+
+    def _grown(self, held: int, size: int) -> int:
+        if size <= max(held, ORDINARY_BYTES):
+            return held
+        self.check(size - held)
+        self._budget.change(self.org, size - held)
+        return size
+
+
+def _refusal(code: Code, message: str, wait: float | None, **metadata: str | int) -> LocalFailure:
+    return LocalFailure(CATALOGUE[code].category, message, metadata=metadata, error_code=code, retry_after=wait)

@@ -1,0 +1,43 @@
+"""An upstream may quote the request in its error. Those words are the caller's, and must not decide the category."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from urllib.parse import unquote_plus
+
+import httpx
+
+from gateway.errors import AgentError
+from gateway.errors.classifier import without_echoes
+
+_READ_AT_EACH_END = 2**16  # of a body. A conversation fills the middle, and the fields that validators name do not
+_SHORTEST = 4
+_QUOTE = re.compile(r'(?<!\\)"')
+_URL_SEPARATOR = re.compile(r"[/?&=]")
+
+
+def discount_echoes(error: AgentError, request: httpx.Request) -> AgentError:
+    return without_echoes(error, _texts_in(request))
+
+
+def _texts_in(request: httpx.Request) -> Iterator[str]:
+    """Each name and value, with much that is neither: only what the upstream repeats will matter."""
+    yield from map(unquote_plus, set(_URL_SEPARATOR.split(request.url.raw_path.decode())))
+    for name, value in request.headers.raw:
+        text = value.decode(errors="replace")
+        yield from (name.decode("latin-1"), text, *map(str.strip, text.split(",", 20)))
+    if not isinstance(request.stream, httpx.ByteStream):
+        return
+    body = request.read()
+    if len(body) > 2 * _READ_AT_EACH_END:
+        body = body[:_READ_AT_EACH_END] + b'"' + body[-_READ_AT_EACH_END:]
+    text = body.decode(errors="replace")
+    if '"' not in text:  # a form, or plain text
+        yield from map(unquote_plus, {text, *_URL_SEPARATOR.split(text)})
+    for piece in set(_QUOTE.split(text)):
+        if len(piece) >= _SHORTEST:
+            yield piece
+            if "\\" in piece:
+                with suppress(ValueError):
+                    yield json.loads(f'"{piece}"')
