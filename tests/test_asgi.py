@@ -40,6 +40,7 @@ HOSTS = {
     "alone": ("gateway.asgi:app", "", ()),
     "on h11": ("gateway.asgi:app", "", ("--http", "h11", "--loop", "asyncio")),
     "mounted": ("tests.support.embedded:app", "/llm", ()),
+    "behind middleware": ("tests.support.embedded:with_middleware", "/llm", ()),
 }
 
 
@@ -121,6 +122,11 @@ def test_what_asgi_alone_can_do_needs_no_server_of_ours(host, upstream):
     offer = {"connection": "upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
     with gateway.connect("GET", "/v1/responses", headers={**offer, "sec-websocket-key": "A" * 22 + "=="}) as connection:
         assert connection.getresponse().status == 426
+
+
+@pytest.mark.parametrize("name", HOSTS)
+def test_a_cut_download_never_looks_whole(host, upstream, name):
+    gateway = host(name)
     upstream.script(Reply(chunks=[b"half"], end="cut", headers={"content-type": "text/plain"}))
     with pytest.raises(httpx.RemoteProtocolError):
         gateway.request("GET", f"/fetch/{upstream.authority}/")
@@ -189,6 +195,22 @@ def test_it_serves_through_httpx_with_no_socket(stored, prefix):
 
     assert in_process(stored, use, prefix) == (replies.plain("gemini"), b"".join(EVENTS))
     assert stored.sql("SELECT spent FROM balances") == [{"spent": 2 * COST}]
+
+
+def test_middleware_that_replays_the_body_does_not_stop_the_loop(stored):
+    path, body = replies.request("anthropic", stream=True)
+
+    async def run():
+        gateway = Gateway(stored.path)
+
+        async def replay():
+            return {"type": "http.request", "body": json.dumps(body).encode()}
+
+        transport = httpx.ASGITransport(lambda scope, receive, send: gateway.app(scope, replay, send))
+        async with gateway.lifespan(), httpx.AsyncClient(transport=transport) as client:
+            return (await client.post(f"http://gateway{path}", headers=stored.auth())).content
+
+    assert asyncio.run(run()) == b"".join(EVENTS)
 
 
 def test_a_call_whose_task_the_server_cancels_is_charged_and_holds_nothing(stored, upstream):

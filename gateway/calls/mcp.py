@@ -70,6 +70,9 @@ class DeclaredMcp(ToolCall):
     def error_reply(self, error: AgentError, document: Json) -> Reply:
         return self._envelope.error_reply(error, document)
 
+    def span_subject(self, target: Target[HttpTarget]) -> None:
+        """Its spans are named for MCP, like the proxy's."""
+
     def _answer(self, message: mcp.Message, principal: Principal) -> Json | None:
         match message.method:
             case "server/discover":

@@ -108,5 +108,5 @@ class ToolCall(HttpCall):
         hint = self._tool and self._tool.settings.hints.get(error.error_code)
         return changed(error, _hint=hint) if hint else error
 
-    def span_subject(self, target: Target[HttpTarget]) -> SpanSubject:
+    def span_subject(self, target: Target[HttpTarget]) -> SpanSubject | None:
         return SpanSubject("execute_tool", self.name)

@@ -21,6 +21,7 @@ class Deadline:
         self._running = running
         self._task = task
         self._reason: Exception | None = None
+        self._goes_on: Callable[[], bool] | None = None
 
     def check_time(self, now: float) -> None:
         """Called now and then, which is cheaper than a timer for each call."""
@@ -29,6 +30,8 @@ class Deadline:
             self.interrupt(failure(Code.TIMEOUT, "The call ran past the gateway's deadline."))
         elif self._call.downstream.is_overdue(timeouts.request):
             self.interrupt(too_slow())
+        elif self._goes_on and not self._goes_on():  # it is waiting for credit, its turn or a retry
+            self._call.downstream.watch_for_hang_up()
 
     def stop_on_hang_up(self) -> None:
         downstream = self._call.downstream
@@ -38,7 +41,8 @@ class Deadline:
         downstream.watch_for_hang_up()
 
     def stop_on_hang_up_unless(self, goes_on: Callable[[], bool]) -> None:
-        """It starts no watch for one."""
+        """The watch for one starts only if the call has to wait."""
+        self._goes_on = goes_on
         self._call.downstream.on_hang_up = lambda: None if goes_on() else self.interrupt(HangUp())
 
     def interrupt(self, reason: Exception) -> None:

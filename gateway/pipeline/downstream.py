@@ -5,8 +5,8 @@ import io
 import re
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
-from typing import TypeVar
+from contextlib import aclosing, suppress
+from typing import NoReturn, TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
 from starlette.types import Receive, Scope, Send
@@ -176,9 +176,18 @@ class Downstream:
         except OSError:
             raise HangUp from None
 
+    async def abort(self, reason: str) -> NoReturn:
+        # Starlette's BaseHTTPMiddleware ends the body cleanly after an exception, but not after an unknown message.
+        with suppress(Exception):
+            await self._send({"type": "http.response.abort"})
+        raise ReplyAborted(reason)
+
     async def _watch(self) -> None:
-        while (await self._receive())["type"] == "http.request":
-            pass
+        has_more = self.has_more
+        while (message := await self._receive())["type"] == "http.request":
+            if not has_more:  # middleware that replays the body would never let this loop wait
+                return
+            has_more = message.get("more_body", False)
         self._note_hang_up()
 
     def _note_hang_up(self) -> None:

@@ -13,7 +13,7 @@ from gateway.errors.document import document, error_headers
 from gateway.errors.error import changed, drop_tracebacks, failure
 from gateway.formats.http import Headers
 from gateway.pipeline.call import Call
-from gateway.pipeline.downstream import Downstream, HangUp, ReplyAborted
+from gateway.pipeline.downstream import Downstream, HangUp
 from gateway.pipeline.handler import CallHandler, LastChunk, Outcome, Reply
 from gateway.store.database import StoreError
 from gateway.store.ledger import store_is_down
@@ -21,7 +21,7 @@ from gateway.store.ledger import store_is_down
 log = logging.getLogger("gateway")
 
 _SLICE = 2**18
-_HUNG_UP = 499  # in the audit alone: nobody is there to be sent it
+_HUNG_UP = 499
 
 
 class Ending(Struct, frozen=True):
@@ -101,13 +101,14 @@ async def send_most(downstream: Downstream, reply: Reply, headers: Headers) -> R
 
 async def finish(downstream: Downstream, ending: Ending, headers: Headers) -> None:
     """Sends what is left. `headers` are used if the reply has not begun."""
-    if ending.reply is None:
-        if ending.error:
-            raise ReplyAborted(f"The reply was cut off on purpose, after {ending.error.error_code}")
+    if ending.reply is None and ending.error:
+        await downstream.abort(f"The reply was cut off on purpose, after {ending.error.error_code}")
+    if ending.reply is None and downstream.status is not None:
         return
+    reply = ending.reply or Reply(_HUNG_UP)  # nobody reads that one, but middleware expects a response
     with suppress(HangUp):
-        await _begin(downstream, ending.reply, headers)
-        await downstream.write(ending.reply.body, last=True)
+        await _begin(downstream, reply, headers)
+        await downstream.write(reply.body, last=True)
 
 
 async def _begin(downstream: Downstream, reply: Reply, headers: Headers) -> None:

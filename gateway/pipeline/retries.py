@@ -76,6 +76,7 @@ class RetryLoop(Generic[T]):
                 plan.skip(refusal)
                 continue
             if target.pace:
+                self._call.downstream.watch_for_hang_up()
                 try:
                     await services.pacer.wait_turn(target.upstream, target.owner, target.pace, config.retries.max_wait)
                 except AgentError as refusal:

@@ -66,6 +66,7 @@ class Protocol(HttpToolsProtocol):
         self._unparsed = 0  # bytes since the parser last gave a whole head or a piece of a body
         self._is_in_body = False
         self._receiving_since: float | None = time.monotonic()
+        self._idle_since: float | None = None
         self._refused_at: float | None = None
         self._unread: tuple[int, float] | None = None  # bytes that the caller has not taken, and since when
 
@@ -73,13 +74,18 @@ class Protocol(HttpToolsProtocol):
         """Called now and then, which is cheaper than a timer for each request."""
         self._corked.flush()
         is_overdue = self._receiving_since is not None and now - self._receiving_since > request_timeout
+        is_answered = self._running is None or self._running.response_complete
         if self._refused_at is not None:
             if now - self._refused_at > _LINGER:
                 self.transport.abort()
-        elif is_overdue and (self._running is None or self._running.response_complete):  # or it is the app's to time
+        elif is_overdue and is_answered:  # or it is the app's to time
             if self._unparsed and not self._is_in_body:
                 self._refuse(too_slow())
             else:
+                self.transport.close()
+        elif is_answered and self._receiving_since is None:  # any stray byte cancels uvicorn's own timer for good
+            self._idle_since = self._idle_since or now
+            if now - self._idle_since > self.timeout_keep_alive:
                 self.transport.close()
         unread = self.transport.get_write_buffer_size()
         if not unread:
@@ -120,7 +126,7 @@ class Protocol(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._receiving_since = time.monotonic()
+        self._receiving_since, self._idle_since = time.monotonic(), None
 
     def on_headers_complete(self) -> None:
         self._check_size(self.headers)
@@ -140,6 +146,8 @@ class Protocol(HttpToolsProtocol):
             self._check_size(self.headers)
         if self._is_in_body and self._refused_at is None:
             super().on_message_complete()
+            if not self.pipeline:  # a large body pauses reading, and a hang-up would then go unseen
+                self.flow.resume_reading()
         self._unparsed, self._is_in_body, self._receiving_since = 0, False, None
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:

@@ -135,3 +135,13 @@ def test_a_change_that_times_out_while_connecting_can_be_sent_again(slow_dns):
         assert slow_dns.resolver.asked.wait(20)
         slow_dns.clock.advance(900)
         assert connection.getresponse().headers["x-gateway-error-code"] == "TIMEOUT"
+
+
+@pytest.mark.parametrize("size", [0, 400_000])
+def test_a_hang_up_while_waiting_for_a_turn_sends_nothing(serve, upstream, size):
+    gateway = serve(providers={"up": {"pace": {"per_minute": 7, "burst": 1}}})
+    gateway.call()
+    with contextlib.closing(raw_request(gateway, "POST", *replies.request("openai", user="x" * size))):
+        eventually(lambda: gateway.credits()["held"])
+    eventually(lambda: 499 in [line["status"] for line in gateway.audit_lines()])
+    assert (len(upstream.requests), gateway.credits()["spent"]) == (1, COST)

@@ -31,6 +31,18 @@ def test_an_idle_connection_is_kept_for_75_seconds(serve, monkeypatch):
         assert connection.sock.recv(1) == b""
 
 
+@pytest.mark.parametrize("late", [b"{}", b"{}\r\n"])
+def test_bytes_after_an_answer_do_not_keep_a_connection_for_ever(serve, monkeypatch, late):
+    monkeypatch.setattr(listeners, "KEEP_ALIVE", 1)
+    with connect(serve()) as connection:
+        connection.sendall(b"POST /v1/messages HTTP/1.1\r\ncontent-length: 2\r\n\r\n")
+        response = http.client.HTTPResponse(connection)
+        response.begin()
+        assert json.load(response)["error_code"] == "UNAUTHORIZED"
+        connection.sendall(late)
+        assert connection.recv(1) == b""
+
+
 def connect(gateway):
     address = urlsplit(gateway.url)
     return socket.create_connection((address.hostname, address.port), timeout=30)
