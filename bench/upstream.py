@@ -74,7 +74,7 @@ def _answer(path, body):
     return JSON, [_plain(dialect)]
 
 
-async def _read_body(reader, request):
+async def read_body(reader, request):
     if length := re.search(rb"\ncontent-length: *(\d+)", request):
         return await reader.readexactly(int(length[1]))
     body = b""
@@ -96,7 +96,7 @@ class Upstream:
             while True:
                 request = await reader.readuntil(b"\r\n\r\n")
                 path, request = request.split(b" ", 2)[1].decode(), request.lower()
-                kind, pieces = _answer(path, await _read_body(reader, request))
+                kind, pieces = _answer(path, await read_body(reader, request))
                 if self._chance.random() < self._fault_share:
                     await faults.misbehave(self._chance, reader, writer, kind, pieces)
                     return

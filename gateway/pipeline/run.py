@@ -11,10 +11,12 @@ from gateway.common.ids import request_id
 from gateway.errors import AgentError, Code
 from gateway.errors.error import changed, failure
 from gateway.formats.http import Headers
+from gateway.identity.principal import Principal
 from gateway.pipeline.buffers import Buffers
 from gateway.pipeline.call import Call
 from gateway.pipeline.deadline import Deadline
 from gateway.pipeline.downstream import Downstream, HangUp
+from gateway.pipeline.fairness import FairScheduler
 from gateway.pipeline.handler import CallHandler, Outcome, Reply
 from gateway.pipeline.record import Progress, attempt_spans, build_record
 from gateway.pipeline.replying import (
@@ -44,6 +46,7 @@ class Pipeline:
         self.services = services
         self._running: set[Deadline] = set()
         self._unsettled = 0
+        self._scheduler = FairScheduler()
 
     async def serve(self, downstream: Downstream, kind: str, new_handler: Callable[[Call, Services], Handler]) -> None:
         call = self._new_call(downstream, kind)
@@ -87,13 +90,9 @@ class Pipeline:
         self.services.metrics.add("in_flight", call.kind)
         try:
             with Deadline(call, self._running) as deadline:
-                reply = await self._get_reply(call, handler, progress, deadline)
-                handler.release_request()
-                call.buffers.release_request()
-                if reply.stream:
-                    deadline.stop_on_hang_up()
-                    reply = await relay(call.downstream, reply, _headers(call, handler, progress, reply))
-            return Outcome(reply)
+                principal = await self._admit(call, handler, progress)
+                work = self._answer(call, handler, principal, progress, deadline)
+                return Outcome(await self._scheduler.run(principal.org, work))
         except Exception as cause:
             return outcome_of(cause, call.id)
         finally:
@@ -102,7 +101,7 @@ class Pipeline:
                 progress.request_left = progress.retries.request_left
                 await progress.retries.close()
 
-    async def _get_reply(self, call: Call, handler: Handler, progress: Progress, deadline: Deadline) -> Reply:
+    async def _admit(self, call: Call, handler: Handler, progress: Progress) -> Principal:
         services = self.services
         if len(self._running) > call.rules.config.limits.in_flight:
             raise failure(Code.GATEWAY_UNAVAILABLE, "The gateway has as many calls as it can take.", retry_after=1)
@@ -112,6 +111,12 @@ class Pipeline:
         scopes = handler.limit_scopes(principal)
         progress.allowance, progress.scopes = await services.limiter.admit(call.id, scopes), scopes
         call.buffers.org = principal.org
+        return principal
+
+    async def _answer(
+        self, call: Call, handler: Handler, principal: Principal, progress: Progress, deadline: Deadline
+    ) -> Reply:
+        """Returns what is left to send once the call is charged."""
         await handler.read(principal)
         progress.access = await handler.authorise(principal)
         if progress.access.refusal:
@@ -119,11 +124,17 @@ class Pipeline:
         targets = await handler.prepare(principal)
         if isinstance(targets, Reply):
             return targets
-        retries = progress.retries = RetryLoop(call, principal, targets, services)
+        retries = progress.retries = RetryLoop(call, principal, targets, self.services)
         deadline.stop_on_hang_up_unless(lambda: retries.request_left)
         if handler.stops_on_hang_up:
             deadline.stop_on_hang_up()
-        return await retries.run(handler)
+        reply = await retries.run(handler)
+        handler.release_request()
+        call.buffers.release_request()
+        if reply.stream is None:
+            return reply
+        deadline.stop_on_hang_up()
+        return await relay(call.downstream, reply, _headers(call, handler, progress, reply))
 
     async def _settle(
         self, call: Call, handler: Handler, progress: Progress, outcome: Outcome

@@ -1,0 +1,66 @@
+"""Shares the event loop between organisations.
+
+One request holds the loop only briefly, but thirty at once would hold it thirty times as long. So while another
+organisation is calling, one that has held the loop then stays off it for as long again.
+"""
+
+import asyncio
+import types
+from collections.abc import Callable, Coroutine, Generator
+from time import perf_counter
+from typing import Any, TypeVar
+
+from gateway.common.bounded import BoundedMap
+
+T = TypeVar("T")
+
+_LIGHT_STEP = 0.0005  # shorter steps are not counted, so ordinary calls never wait
+_ALLOWED_DEBT = 0.002
+_ACTIVE_FOR = 2.0  # since an organisation's call last ran
+_MOST_TRACKED = 10_000
+
+
+class FairScheduler:
+    def __init__(self, now: Callable[[], float] = perf_counter) -> None:
+        self._now = now
+        self._paused_until: BoundedMap[str, float] = BoundedMap(_MOST_TRACKED)
+        self._latest_org = ""
+        self._switched_at = -_ACTIVE_FOR  # when the loop last went from one organisation to another
+
+    @types.coroutine
+    def run(self, org: str, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+        """Awaits `work`, timing each step from one of its waits to the next."""
+        error: BaseException | None = None
+        while True:
+            try:
+                while error is None and org in self._paused_until and (wait := self._wait(org)):
+                    yield from asyncio.sleep(wait).__await__()
+            except asyncio.CancelledError as cancel:
+                error = cancel
+            began = self._now()
+            try:
+                awaited = work.throw(error) if error else work.send(None)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            finally:
+                error, ended = None, self._now()
+                if org != self._latest_org or ended - began > _LIGHT_STEP:
+                    self._count(org, began, ended)
+            try:
+                yield awaited
+            except BaseException as thrown:  # it is the work's to handle
+                error = thrown
+
+    def _count(self, org: str, began: float, ended: float) -> None:
+        if org != self._latest_org:
+            self._switched_at = ended if self._latest_org else self._switched_at
+            self._latest_org = org
+        if ended - began > _LIGHT_STEP and began - self._switched_at < _ACTIVE_FOR:
+            self._paused_until.put(org, max(began, self._paused_until.get(org, 0)) + 2 * (ended - began))
+
+    def _wait(self, org: str) -> float:
+        debt = self._paused_until[org] - self._now()
+        if debt <= 0:
+            del self._paused_until[org]
+        return debt if debt > _ALLOWED_DEBT else 0
