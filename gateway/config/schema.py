@@ -36,6 +36,7 @@ Names = Annotated[list[Name], one_or_many]
 Texts = Annotated[list[str], one_or_many]
 Secrets = Annotated[list[Secret], one_or_many]
 HostEntries = Annotated[list[HostEntry], one_or_many]
+EgressMode = Literal["enforce", "observe", "observe_hosts"]
 
 
 class Section(BaseModel):
@@ -185,13 +186,17 @@ class McpServer(Upstream):
     url: Url = Field(repr=False)
 
 
-class OrgEgress(Section):
+class AgentEgress(Section):
+    mode: Annotated[EgressMode, lower] | None = None  # inherited unless set
+
+
+class OrgEgress(AgentEgress):
     allow: HostEntries | None = None
     deny: HostEntries = []
 
 
 class Egress(Section):
-    mode: Annotated[Literal["enforce", "observe"], lower] = "enforce"
+    mode: Annotated[EgressMode, lower] = "enforce"
     allow: HostEntries = list(DEFAULT_ALLOWED)
     deny: HostEntries = []
     private_networks: Annotated[list[Network], one_or_many] = []
@@ -216,6 +221,7 @@ class Agent(Section):
     context: dict[Name, ContextParam] = {}
     max_iterations: Count | None = None
     limits: KeyLimits = KeyLimits()
+    egress: AgentEgress = AgentEgress()
 
 
 class Org(Section):

@@ -65,13 +65,15 @@ def authorise_fetch(
     rules: Rulebook, principal: Principal, fetch: Fetch, *, brings_credentials: bool
 ) -> tuple[Destination, str | None]:
     """Also returns why the call would have been refused, if it passes only because of observe mode."""
-    decision = rules.egress.check(fetch.origin, principal.org)
-    lacks_grant = rules.authorise(principal, fetch.action, fetch.resource)
+    decision = rules.egress.check(fetch.origin, principal.org, principal.agent)
+    settings = rules.egress.entry_for(fetch.origin) or _NO_ENTRY
+    # No role names a host that is still being learned. But that opens no credentials, and no way round another grant.
+    is_learning = decision.would_deny and not settings.headers and fetch.origin not in rules.guarded_origins
+    lacks_grant = rules.authorise(principal, fetch.action, fetch.resource, needs_grant=not is_learning)
     for server, url in rules.mcp_urls.items():  # or its policies and sessions would not bind
         if url.origin == fetch.origin and url.can_make(fetch.path):
             reason = f"The MCP server {server} is reached only at /mcp/{server}"
             raise PermissionDenied(reason, rules.actor_of(principal), fetch.action, fetch.resource)
-    settings = rules.egress.entry_for(fetch.origin) or _NO_ENTRY
     headers = {} if brings_credentials else credentials_of(settings)
     if headers and not settings.serves(principal.org):
         reason = f"The credentials for {fetch.origin.authority} do not serve the organisation {principal.org}"

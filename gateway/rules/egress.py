@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gateway.access.allowlist import HostList, HostPattern, parse_pattern
 from gateway.access.hosts import Origin
-from gateway.config.schema import Config, Host
+from gateway.config.schema import Config, EgressMode, Host
 from gateway.errors import AgentError, Code
 from gateway.errors.error import as_denial, failure
 
@@ -23,7 +23,9 @@ class _OrgLists(NamedTuple):
 
 class EgressRules:
     def __init__(self, config: Config) -> None:
-        self.is_observing = config.egress.mode == "observe"
+        self._mode = config.egress.mode
+        self._org_modes = {name: org.egress.mode for name, org in config.orgs.items()}
+        self._agent_modes = {name: agent.egress.mode for name, agent in config.agents.items()}
         self.allow = HostList(config.egress.allow)
         self._deny = HostList(config.egress.deny)
         self._entries = {parse_pattern(name): entry for name, entry in config.egress.hosts.items()}
@@ -32,6 +34,10 @@ class EgressRules:
             name: _OrgLists(None if org.egress.allow is None else HostList(org.egress.allow), HostList(org.egress.deny))
             for name, org in config.orgs.items()
         }
+
+    def mode_for(self, org: str, agent: str | None) -> EgressMode:
+        """The most specific setting decides: the agent's, the organisation's, and then the top level's."""
+        return self._own_mode(org, agent) or self._mode
 
     def origin_for(self, host: str, port: int | None) -> Origin:
         """A fetch names no scheme. It is https, unless the config has the host only under http."""
@@ -55,14 +61,19 @@ class EgressRules:
         own = self._orgs.get(org.lower())
         return bool(self._deny.forbidding(origin) or (own and own.deny.forbidding(origin)))
 
-    def check(self, origin: Origin, org: str) -> EgressDecision:
+    def check(self, origin: Origin, org: str, agent: str | None = None) -> EgressDecision:
         """For a fetch, tool or MCP call. Raises DOMAIN_NOT_ALLOWED."""
         if self.is_denied(origin, org):
             raise self.refusal(origin, org)
         pattern, own = self.allow.permitting(origin), self._orgs.get(org.lower())
-        if pattern and not (own and own.allow and not own.allow.permitting(origin)):
+        if own and own.allow and not own.allow.permitting(origin):
+            # Only the top level's `observe` lifts an organisation's own list.
+            is_lifted = self._mode == "observe" and self._own_mode(org, agent) is None
+        elif pattern:
             return EgressDecision(pattern)
-        if self.is_observing:
+        else:
+            is_lifted = self.mode_for(org, agent) != "enforce"
+        if is_lifted:
             return EgressDecision(pattern, f"{origin.authority} is not on the allowlist")
         raise self.refusal(origin, org)
 
@@ -78,3 +89,6 @@ class EgressRules:
         reason = f"Fetch to {origin.authority} is not allowed."
         message = f"{reason} Allowed domains: {', '.join(listed) or 'none'}"
         return as_denial(failure(Code.DOMAIN_NOT_ALLOWED, message, host=origin.authority), reason)
+
+    def _own_mode(self, org: str, agent: str | None) -> EgressMode | None:
+        return self._agent_modes.get(agent or "") or self._org_modes.get(org.lower())

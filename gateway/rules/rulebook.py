@@ -5,9 +5,11 @@ from dataclasses import replace
 from fractions import Fraction
 
 from gateway.access import Actor, Decision, PermissionDenied, Policy, can_perform
+from gateway.access.hosts import origin_of
 from gateway.access.redaction import Redactor
 from gateway.common.bounded import BoundedMap
 from gateway.config.load import LoadedConfig
+from gateway.config.references import base_url_of
 from gateway.config.schema import Agent, LimitSettings
 from gateway.config.secrets import reveal
 from gateway.errors import Code
@@ -42,6 +44,12 @@ class Rulebook:
         }
         self.tools = {name: DeclaredTool(name, tool) for name, tool in config.tools.items()}
         self.mcp_urls = {name: UrlTemplate(server.url) for name, server in config.mcp.items()}
+        # The hosts that model, tool and MCP grants guard.
+        self.guarded_origins = {
+            *(origin_of(url) for name in config.providers if (url := base_url_of(name, config))),
+            *(tool.template.origin for tool in self.tools.values()),
+            *(url.origin for url in self.mcp_urls.values()),
+        }
         own_keys = [key for org in config.orgs.values() for keys in org.provider_keys.values() for key in reveal(keys)]
         self.redactor = Redactor([*loaded.secrets, *own_keys])
         # For tool traffic, which never carries a provider key: the cost must not grow with the organisations.
@@ -67,18 +75,20 @@ class Rulebook:
             return Decision(False, f"{missing} is not in the config", matched_policy="")
         return can_perform(self.actor_of(principal), action, resource, self.roles)
 
-    def authorise(self, principal: Principal, action: str, resource: str) -> str | None:
+    def authorise(self, principal: Principal, action: str, resource: str, *, needs_grant: bool = True) -> str | None:
         """Raises PermissionDenied. In observe mode a missing grant passes, and its reason is returned."""
         decision = self.decide(principal, action, resource)
         if decision.allowed:
             return None
-        if self.egress.is_observing and decision.matched_policy is None:
+        is_observing = self.egress.mode_for(principal.org, principal.agent) == "observe"
+        if decision.matched_policy is None and (is_observing or not needs_grant):
             return decision.reason
         actor = self.actor_of(principal)
         raise PermissionDenied(decision.reason, actor, action, resource, matched_policy=decision.matched_policy)
 
     def authorise_model(self, principal: Principal, model: ResolvedModel) -> str | None:
         """As `authorise`. A provider need not be on the allowlist, but a deny binds it."""
+        # The organisation and the agent also decide the egress mode.
         asked = (model.name, principal.org, principal.agent, principal.roles, principal.admin, principal.system)
         if asked in self._passed_models:
             return self._passed_models[asked]

@@ -26,7 +26,7 @@ def authorise_tool(rules: Rulebook, principal: Principal, name: str) -> str | No
     tool, listed = rules.tools.get(name), rules.agent_of(principal).tools
     if tool is None or (listed is not None and name not in listed):
         raise as_denial(failure(Code.TOOL_NOT_AVAILABLE, f"Tool not available: {name[:_LONGEST_SHOWN]}"))
-    unlisted = rules.egress.check(tool.template.origin, principal.org).would_deny
+    unlisted = rules.egress.check(tool.template.origin, principal.org, principal.agent).would_deny
     lacks_grant = rules.authorise(principal, tool.action, tool.resource)
     _check_denies(rules, principal, tool.action, tool.resource, [(tool.action, f"tool:{name}")])
     check_tool_path(rules, principal, tool, tool.template.any_path)
@@ -55,7 +55,7 @@ def authorise_mcp(rules: Rulebook, principal: Principal, server: str, tool: str)
         hint = "Check the server's name in the URL, or ask the gateway's operator to configure it."
         raise as_denial(failure(Code.NOT_FOUND, f"The gateway has no MCP server {server[:_LONGEST_SHOWN]}.", hint=hint))
     resource = f"mcp:{server}/{tool}"
-    unlisted = rules.egress.check(url.origin, principal.org).would_deny
+    unlisted = rules.egress.check(url.origin, principal.org, principal.agent).would_deny
     lacks_grant = None
     if not (tool == WHOLE_SERVER and _has_some_grant(rules, principal, resource)):
         lacks_grant = rules.authorise(principal, "call", resource)
