@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from gateway.common.bounded import BoundedMap
 from gateway.common.clock import Clock
+from gateway.common.supervision import TaskHealth
 from gateway.limits.buckets import MICRO, Allowance, Level, LimitScope, admit_call, token_debt
 
 _MOST_BUCKETS = 250_000
@@ -15,6 +16,7 @@ _MOST_COUNTS = 100_000
 
 class Limiter(Protocol):
     is_up: bool  # false while a shared limiter cannot be reached, and this replica limits alone
+    background_tasks: Sequence[TaskHealth]
 
     async def admit(self, request_id: str, scopes: Sequence[LimitScope]) -> Allowance:
         """Takes one call from every scope, or from none and raises RATE_LIMITED."""
@@ -40,6 +42,7 @@ class _Buckets(Struct, gc=False):
 
 class MemoryLimiter:
     is_up = True
+    background_tasks: Sequence[TaskHealth] = ()
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock

@@ -58,6 +58,10 @@ function run.renew(leases)
   end
 end
 
+function run.release(leases)
+  for id, names in pairs(leases) do run.finish(id, names, {}) end
+end
+
 function run.bump(name, milliseconds)
   local count = redis.call('INCR', 'gateway:count:' .. name)
   redis.call('PEXPIRE', 'gateway:count:' .. name, whole(milliseconds))

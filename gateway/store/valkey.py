@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Sequence
 from importlib.resources import files
+from itertools import count
 from typing import Any, Self
 
 import msgspec
@@ -16,6 +17,8 @@ from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
 from gateway.common.batching import Batcher, Job
 from gateway.common.clock import Clock
+from gateway.common.supervision import PeriodicTask, TaskHealth
+from gateway.errors import AgentError
 from gateway.limits.buckets import MICRO, Allowance, Level, LimitScope, admit_call, token_debt
 from gateway.limits.limiter import MemoryLimiter
 from gateway.store.database import StoreError
@@ -40,8 +43,15 @@ class ValkeyLimiter:
         self._fallback = MemoryLimiter(clock)
         self._admitted_by_fallback: set[str] = set()
         self._leases: dict[str, list[str]] = {}  # the scopes in which each running call has a concurrency slot
+        # A batch that timed out may still run. So these hold every call whose slots were sent, answered or not: those
+        # that are running, and those that have ended. An outage adds none, so `limits.in_flight` bounds them.
+        self._sent: set[str] = set()
+        self._unreleased: dict[str, list[str]] = {}
+        self._released_once: dict[str, list[str]] = {}
         self._operations: Batcher[_Operation, _Answer] = Batcher(self._send, _BATCH_SIZE)
-        self._watcher = asyncio.create_task(self._watch())
+        self._checks, pause = count(1), lease / _CHECKS_A_LEASE
+        self._watcher = PeriodicTask("limiter_watcher", pause, self._check, delay=pause)
+        self.background_tasks: Sequence[TaskHealth] = (self._watcher.health,)
 
     @classmethod
     async def open(cls, url: str, clock: Clock, lease: float = _LEASE) -> Self:
@@ -65,17 +75,23 @@ class ValkeyLimiter:
     async def admit(self, request_id: str, scopes: Sequence[LimitScope]) -> Allowance:
         limits = [_for_script(scope) for scope in scopes]
         leases = [name for name, _, _, _, concurrent in limits if concurrent]
+        if leases and self.is_up:
+            self._sent.add(request_id)
         try:
             levels = await self._ask("admit", request_id, limits)
-        except asyncio.CancelledError:
-            if leases and self.is_up:  # the call will never be finished
+            if levels is None:
+                allowance = await self._fallback.admit(request_id, scopes)
+                self._admitted_by_fallback.add(request_id)
+        except BaseException:  # cancelled, or refused by the fallback: the call will never be finished
+            if self._note_ended(request_id, leases) and self.is_up:
                 self._operations.submit(("finish", request_id, leases, {}))
             raise
-        if levels is None:
-            allowance = await self._fallback.admit(request_id, scopes)
-            self._admitted_by_fallback.add(request_id)
-        else:
-            allowance = admit_call(scopes, [Level(*levels[start : start + 3]) for start in range(0, len(levels), 3)])
+        if levels is not None:
+            try:
+                allowance = admit_call(scopes, [Level(*levels[at : at + 3]) for at in range(0, len(levels), 3)])
+            except AgentError:  # the server refused it too
+                self._sent.discard(request_id)
+                raise
         if leases:
             self._leases[request_id] = leases
         return allowance
@@ -84,10 +100,15 @@ class ValkeyLimiter:
         if request_id in self._admitted_by_fallback:
             self._admitted_by_fallback.remove(request_id)
             await self._fallback.finish(request_id, scopes, 0)
-        leases = self._leases.pop(request_id, ())
+        leases = self._leases.pop(request_id, [])
         debts = {f"{scope.kind}:{scope.id}": debt for scope in scopes if (debt := token_debt(scope.limit, tokens))}
-        if (leases or debts) and await self._ask("finish", request_id, leases, debts) is None:
+        if not (leases or debts):
+            return
+        self._note_ended(request_id, leases)
+        if await self._ask("finish", request_id, leases, debts) is None:
             self._fallback.debit(scopes, tokens)
+        else:
+            self._unreleased.pop(request_id, None)
 
     async def bump(self, name: str, lifetime: float) -> int:
         answer = await self._ask("bump", _digest(name), math.ceil(lifetime * 1000))
@@ -102,8 +123,9 @@ class ValkeyLimiter:
         await self._ask("clear", _digest(name))
 
     async def close(self) -> None:
-        self._watcher.cancel()
-        await asyncio.wait([self._watcher])
+        await self._watcher.stop()
+        if self._unreleased:
+            await self._probe()
         await self._operations.close()
         try:
             async with asyncio.timeout(_WAIT):
@@ -111,19 +133,37 @@ class ValkeyLimiter:
         except (RedisError, OSError) as error:
             log.error("the limiter's connection did not close: %s", _reason(error))
 
-    async def _watch(self) -> None:
+    def _note_ended(self, request_id: str, leases: list[str]) -> bool:
+        """Whether the server may have slots for this call. If so, each probe releases them until one is answered."""
+        if request_id not in self._sent:
+            return False
+        self._sent.remove(request_id)
+        self._unreleased[request_id] = leases
+        return True
+
+    async def _check(self) -> None:
         """Notices an outage and its end, and renews the concurrency slots of running calls."""
-        checks = 0
-        while True:
-            await asyncio.sleep(self._lease / _CHECKS_A_LEASE)
-            checks, was_up = checks + 1, self.is_up
-            await self._probe()
-            if self._leases and (checks % _CHECKS_A_RENEWAL == 0 or not was_up):
-                await self._ask("renew", dict(self._leases))
+        was_up = self.is_up
+        await self._probe()
+        if (next(self._checks) % _CHECKS_A_RENEWAL == 0 or not was_up) and self._leases and self.is_up:
+            self._sent.update(self._leases)
+            await self._ask("renew", dict(self._leases))
 
     async def _probe(self) -> None:
-        """A write, since a server that is full or read-only still answers a ping."""
-        await self._operations.submit(("bump", "probe", 1))
+        """A write, since a server that is full or read-only still answers a ping.
+
+        The slots of ended calls are released in the same batch, so no call is judged by them once the server is back.
+        They are released again by the next probe, in case the batch that took them was overtaken.
+        """
+        ended = dict(self._unreleased)
+        if ended or self._released_once:
+            self._operations.submit(("release", self._released_once | ended))
+        if await self._operations.submit(("bump", "probe", 1)) is not None:
+            self._released_once = ended
+            for request_id in ended:
+                self._unreleased.pop(request_id, None)
+            if self._unreleased:  # these ended while the probe waited
+                self._operations.submit(("release", dict(self._unreleased)))
 
     async def _ask(self, *operation: Any) -> list[int] | None:
         return await self._operations.submit(operation) if self.is_up else None
