@@ -47,7 +47,7 @@ def copy(
 
     async def run() -> dict[str, int]:
         async with AsyncExitStack() as cleanup:
-            sqlite = await Sqlite.open(_existing(path))
+            sqlite = await Sqlite.open(path, create=False)
             cleanup.push_async_callback(sqlite.close)
             postgres = await open_postgres(url, _REPORT_TIMEOUT)
             cleanup.push_async_callback(postgres.close)
@@ -65,11 +65,9 @@ def copy(
 def verify(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Check every balance against its ledger entries. It is safe while the store is served."""
     loaded = load(config, os.environ, need_secrets=False)
-    if path := sqlite_path(loaded.config.store, loaded.folder):
-        _existing(path)
 
     async def run() -> list[Row]:
-        database = await open_database(loaded.config.store, loaded.folder, _REPORT_TIMEOUT)
+        database = await open_database(loaded.config.store, loaded.folder, _REPORT_TIMEOUT, create=False)
         try:
             return await database.report(TOTALS)
         finally:
@@ -87,10 +85,3 @@ def verify(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     show({"ok": not wrong, "orgs": orgs, "entries": entries, "mismatches": wrong}, text, as_json)
     if wrong:
         raise StoreError(f"{len(wrong)} of {orgs} balances do not match their entries")
-
-
-def _existing(path: Path) -> Path:
-    """Opening it would make an empty store, and a mistyped path would look like success."""
-    if not path.is_file():
-        raise StoreError(f"there is no store at {path}")
-    return path

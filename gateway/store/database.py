@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from msgspec import Struct
 
 from gateway.billing.holds import Hold, Quote
+from gateway.common.supervision import TaskHealth
 from gateway.identity.principal import Principal
 from gateway.store.records import Record
 
@@ -14,6 +15,14 @@ Row = dict[str, Any]
 
 class StoreError(Exception):
     """The store cannot be used. The message is safe to show."""
+
+
+class NoStore(StoreError):
+    """Nothing has made the store yet, or the config names the wrong place."""
+
+    def __init__(self, place: str) -> None:
+        fix = "check --config and GATEWAY_STORE, or make one with: gateway orgs create NAME"
+        super().__init__(f"there is no store {place}; {fix}")
 
 
 class Duplicate(StoreError):
@@ -78,11 +87,16 @@ class LedgerBackend(Protocol):
 
 
 class Database(Protocol):
+    background_tasks: Sequence[TaskHealth]  # those that it runs for a server
+
     async def fetch(self, sql: str, *arguments: Any) -> list[Row]:
         """For the short reads that calls wait on."""
 
     async def report(self, sql: str, *arguments: Any) -> list[Row]:
         """For reads that may be long. They never hold up `fetch` or `write`."""
+
+    async def key_spend(self, key_id: str, since: int) -> int:
+        """Calls wait on it, yet it grows with the key's history. So a slow one holds up no other read or write."""
 
     async def write(self, *steps: Step) -> None:
         """One transaction."""

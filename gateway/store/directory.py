@@ -7,10 +7,11 @@ import msgspec
 from msgspec.structs import asdict, astuple
 
 from gateway.access.keys import GatewayKey
+from gateway.common.locks import KeyedLock
 from gateway.identity.principal import Principal
 from gateway.store.database import Database, Insert, Row, Statement, Step
 from gateway.store.records import Binding, Record
-from gateway.store.schema import BALANCES, CALLS, KEY_SPEND, KEYS, LEDGER, META, ORGS
+from gateway.store.schema import BALANCES, CALLS, KEYS, LEDGER, META, ORGS
 
 _ORGS = "SELECT name, created_at, balance, spent FROM orgs JOIN balances ON org = name"
 _IDS_AT_ONCE = 200
@@ -27,6 +28,7 @@ class Revision(NamedTuple):
 class Directory:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._summing = KeyedLock()  # by organisation, so that none can take every connection
 
     async def revision(self) -> Revision:
         counts = {row["name"]: row["value"] for row in await self._database.fetch("SELECT name, value FROM meta")}
@@ -39,6 +41,9 @@ class Directory:
 
     async def orgs(self, after: str = "", limit: int = 1000) -> list[Row]:
         return await self._database.report(f"{_ORGS} WHERE name > $1 ORDER BY name LIMIT $2", after, limit)
+
+    async def org_names(self) -> list[str]:
+        return [row["name"] for row in await self._database.report("SELECT name FROM orgs")]
 
     async def key(self, key_id: str) -> GatewayKey | None:
         rows = await self._database.fetch("SELECT * FROM keys WHERE id = $1", key_id)
@@ -55,8 +60,9 @@ class Directory:
 
     async def spend(self, principal: Principal, now: float) -> int:
         """In its current budget period."""
-        await self._database.update_usage()
-        return int((await self._database.fetch(KEY_SPEND, principal.key_id, principal.period_start(now)))[0]["spent"])
+        async with self._summing[principal.org]:
+            await self._database.update_usage()
+            return await self._database.key_spend(principal.key_id, principal.period_start(now))
 
     async def binding(self, org: str, id: str) -> Binding | None:
         rows = await self._database.fetch("SELECT * FROM bindings WHERE org = $1 AND id = $2", org, id)

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from gateway.billing.holds import Funds, Hold, size_hold
 from gateway.common.bounded import BoundedMap
+from gateway.common.locks import KeyedLock
 from gateway.errors import AgentError, Code
 from gateway.store.database import Database, HoldRequest, Insert, commit_once
 from gateway.store.directory import Directory
@@ -26,10 +27,13 @@ class _Held(Struct):
 class LocalBackend:
     def __init__(self, database: Database) -> None:
         self._database = database
-        # Copies of stored totals. They are read and commits are made under one lock, so a charge counts once.
+        self._directory = Directory(database)
+        # Copies of stored totals. They are set and commits are made under one lock, so a charge counts once.
         self._lock = asyncio.Lock()
         self._balances: BoundedMap[str, int] = BoundedMap(_MOST_REMEMBERED)
         self._spend: BoundedMap[str, tuple[int, int]] = BoundedMap(_MOST_REMEMBERED)  # since when, and how much
+        self._loading = KeyedLock()  # by key, so that calls which arrive together share one read
+        self._uncharged: set[str] = set()  # keys whose spend is being read, and has not changed since the read began
         self._holds: dict[str, _Held] = {}
         self._held_by_org: Counter[str] = Counter()
         self._held_by_key: Counter[str] = Counter()
@@ -42,19 +46,26 @@ class LocalBackend:
         except AgentError as refusal:
             if refusal.error_code is not Code.INSUFFICIENT_CREDITS:  # credit may have been added this moment
                 raise
-        async with self._lock:
-            await self._load(request)
-            return self._take(request, self._sources(request) or [])
+        while True:
+            if request.principal.budget is not None:
+                await self._load_spend(request)
+            async with self._lock:
+                await self._load_balance(request.principal.org)
+                if (sources := self._sources(request)) is not None:  # or the spend was forgotten meanwhile
+                    return self._take(request, sources)
 
     async def commit(self, steps: Sequence[Insert], records: Sequence[Record]) -> None:
         async with self._lock:
             if not await commit_once(self._database, self._database.write(*steps), records):
                 self._balances.clear()  # they may or may not count these calls already
                 self._spend.clear()
+                self._uncharged.clear()
             for record in records:
                 self._release(record.request_id)
                 if record.org and record.org in self._balances:
                     self._balances[record.org] -= record.debit
+                if record.key_id and (record.cost or record.own_key_cost):
+                    self._uncharged.discard(record.key_id)
                 if record.key_id and record.key_id in self._spend:
                     since, spent = self._spend[record.key_id]
                     if record.time >= since:
@@ -81,19 +92,35 @@ class LocalBackend:
                 Funds(self._balances[principal.org], self._held_by_org[principal.org], Code.INSUFFICIENT_CREDITS)
             )
         if principal.budget is not None:
-            since, spent = self._spend.get(principal.key_id, (None, 0))
-            if since != principal.period_start(request.now):
+            if (spent := self._known_spend(request)) is None:
                 return None
             sources.append(Funds(principal.budget - spent, self._held_by_key[principal.key_id], Code.BUDGET_EXCEEDED))
         return sources
 
-    async def _load(self, request: HoldRequest) -> None:
-        principal = request.principal
-        rows = await self._database.fetch("SELECT balance FROM balances WHERE org = $1", principal.org)
-        self._balances.put(principal.org, rows[0]["balance"] if rows else 0)
-        if principal.budget is not None:
-            spent = await Directory(self._database).spend(principal, request.now)
-            self._spend.put(principal.key_id, (principal.period_start(request.now), spent))
+    def _known_spend(self, request: HoldRequest) -> int | None:
+        since, spent = self._spend.get(request.principal.key_id, (None, 0))
+        return spent if since == request.principal.period_start(request.now) else None
+
+    async def _load_balance(self, org: str) -> None:
+        rows = await self._database.fetch("SELECT balance FROM balances WHERE org = $1", org)
+        self._balances.put(org, rows[0]["balance"] if rows else 0)
+
+    async def _load_spend(self, request: HoldRequest) -> None:
+        """The read may be long, so commits go on beside it. If one of them charges this key, it is read again.
+
+        That ends, since the key's new calls wait here.
+        """
+        principal, key_id = request.principal, request.principal.key_id
+        async with self._loading[key_id]:
+            try:
+                while self._known_spend(request) is None:
+                    self._uncharged.add(key_id)
+                    spent = await self._directory.spend(principal, request.now)
+                    async with self._lock:  # a commit that is under way ends first
+                        if key_id in self._uncharged:
+                            self._spend.put(key_id, (principal.period_start(request.now), spent))
+            finally:
+                self._uncharged.discard(key_id)
 
     def _take(self, request: HoldRequest, sources: list[Funds]) -> Hold:
         hold = size_hold(request.quote, sources)

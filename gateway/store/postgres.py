@@ -5,10 +5,11 @@ from contextlib import AbstractAsyncContextManager
 from itertools import count
 from typing import Any, Self
 
-from gateway.store.database import Insert, LedgerBackend, Row, Step, Table, commit_once
+from gateway.common.supervision import TaskHealth
+from gateway.store.database import Insert, LedgerBackend, NoStore, Row, Step, Table, commit_once
 from gateway.store.postgres_pool import Connection, ConnectionPool
 from gateway.store.records import Record
-from gateway.store.schema import CREATE_META, READ_VERSION, pending_migrations
+from gateway.store.schema import CREATE_META, POSTGRES_KEY_SPEND, READ_VERSION, pending_migrations
 from gateway.store.shared_backend import SharedBackend
 
 _CALL_WAIT, _WRITE_WAIT, _MIGRATION_WAIT = 2.0, 5.0, 600.0
@@ -20,7 +21,10 @@ _COLUMN_TYPES = """
 
 
 class Postgres:
+    background_tasks: Sequence[TaskHealth] = ()
+
     def __init__(self, url: str, report_wait: float) -> None:
+        """Touches nothing. `open` also migrates the store."""
         self._reads, self._reports = ConnectionPool(url, 3, _CALL_WAIT), ConnectionPool(url, 2, report_wait)
         self._writes = ConnectionPool(url, 2, _WRITE_WAIT)
         self._claims, self._charges = ConnectionPool(url, 1, _CALL_WAIT), ConnectionPool(url, 1, _WRITE_WAIT)
@@ -28,12 +32,14 @@ class Postgres:
         self._chains: dict[tuple[Table, ...], str] = {}  # by the few combinations of tables that a group can write
 
     @classmethod
-    async def open(cls, url: str, report_wait: float) -> Self:
+    async def open(cls, url: str, report_wait: float, *, create: bool = True) -> Self:
         database, migrations = cls(url, report_wait), ConnectionPool(url, 1, _MIGRATION_WAIT)
         try:
             async with database._writes.connection() as connection:
-                is_behind = bool(await _pending(connection))
-            if is_behind:
+                version = await _version(connection)
+            if not (version or create):
+                raise NoStore("in this PostgreSQL database")
+            if pending_migrations("postgres", version):
                 await _migrate(migrations)
             database._types = {(table, name): kind for table, name, kind in await database._writes.fetch(_COLUMN_TYPES)}
         except BaseException:
@@ -48,6 +54,9 @@ class Postgres:
 
     async def report(self, sql: str, *arguments: Any) -> list[Row]:
         return list(map(dict, await self._reports.fetch(sql, *arguments)))
+
+    async def key_spend(self, key_id: str, since: int) -> int:
+        return int((await self._reads.fetch(POSTGRES_KEY_SPEND, key_id, since))[0]["spent"])
 
     async def write(self, *steps: Step) -> None:
         async with self._writes.connection() as connection:
@@ -100,14 +109,14 @@ def _columns(steps: Sequence[Insert]) -> list[tuple[Any, ...]]:
     return [column for step in steps for column in zip(*step.rows, strict=True)]
 
 
-async def _pending(connection: Connection) -> list[str]:
+async def _version(connection: Connection) -> int:
     # Not to_regclass, whose cache would miss a table made while this connection waited for the lock.
     has_meta = await connection.fetchval("SELECT 1 FROM pg_class WHERE relname = 'meta' AND pg_table_is_visible(oid)")
-    return pending_migrations("postgres", (has_meta and await connection.fetchval(READ_VERSION)) or 0)
+    return (has_meta and await connection.fetchval(READ_VERSION)) or 0
 
 
 async def _migrate(pool: ConnectionPool) -> None:
     async with pool.connection() as connection:
         await connection.execute("BEGIN; SELECT pg_advisory_xact_lock(hashtext('gateway migrations'), 0)")
-        for sql in (CREATE_META, *await _pending(connection), "COMMIT"):
+        for sql in (CREATE_META, *pending_migrations("postgres", await _version(connection)), "COMMIT"):
             await connection.execute(sql)

@@ -152,10 +152,12 @@ BINDINGS = Table("bindings", Binding._fields, key_length=2, replaces=True)
 # All that a store keeps, with each table after those that it refers to.
 KEPT = (ORGS, KEYS, LEDGER, BALANCES, CALLS, USAGE, TRAFFIC, BINDINGS)
 
-KEY_SPEND = (
-    "SELECT CAST(COALESCE(SUM(cost + own_key_cost), 0) AS BIGINT) AS spent FROM usage"
+_KEY_SPEND = (
+    "SELECT CAST(COALESCE(SUM(cost + own_key_cost), 0) AS BIGINT) AS spent FROM {}"
     " WHERE span = 86400 AND key_id = $1 AND start >= $2"
 )
+# Left to itself, SQLite prefers the primary key, along which it reads every key's days.
+KEY_SPEND, POSTGRES_KEY_SPEND = _KEY_SPEND.format("usage INDEXED BY usage_by_key"), _KEY_SPEND.format("usage")
 
 
 def pending_migrations(engine: str, version: int) -> list[str]:

@@ -1,77 +1,55 @@
-"""SQLite. Each connection has a thread of its own, so the event loop never waits for the disk."""
+"""SQLite, which has one server."""
 
-import asyncio
 import fcntl
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from itertools import chain, count
 from pathlib import Path
-from typing import IO, Any, Self, TypeVar
+from typing import IO, Any, Self
 
+from gateway.common.supervision import PeriodicTask, TaskHealth
 from gateway.store import backlog
-from gateway.store.database import Duplicate, Insert, LedgerBackend, Row, Step, StoreError, Table
+from gateway.store.database import Insert, LedgerBackend, NoStore, Row, Step, StoreError, Table
 from gateway.store.local_backend import LocalBackend
-from gateway.store.schema import CREATE_META, READ_VERSION, pending_migrations
-
-T = TypeVar("T")
+from gateway.store.schema import CREATE_META, KEY_SPEND, READ_VERSION, pending_migrations
+from gateway.store.sqlite_worker import Worker, WorkerPool
 
 # Python gives up its lock around every statement and must then win it back from the event loop,
 # so rows go in many to a statement.
 _ROWS_AT_ONCE = 32
-# With a write-ahead log, NORMAL loses nothing when the process dies; FULL would cost a flush a call. A commit that
-# finds the log at 10,000 pages stops to empty it, which is brief because a server flushes it all the time.
-_SETTINGS = "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 10000"
 _FLUSH_EVERY, _FLUSHES_A_CATCH_UP = 0.25, 16
-_UNIQUE_VIOLATIONS = (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY)
-
-
-class _Worker:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._thread = ThreadPoolExecutor(1, "sqlite")
-        self._connection: sqlite3.Connection | None = None
-
-    def run(self, work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
-        return asyncio.get_running_loop().run_in_executor(self._thread, self._run, work, *arguments)
-
-    async def close(self) -> None:
-        if self._connection:
-            await self.run(sqlite3.Connection.close)
-        self._thread.shutdown(wait=False)
-
-    def _run(self, work: Callable[..., T], *arguments: Any) -> T:
-        try:
-            if self._connection is None:
-                connection = sqlite3.connect(self._path, timeout=5, isolation_level=None, cached_statements=256)
-                connection.executescript(_SETTINGS)
-                self._connection = connection
-            return work(self._connection, *arguments)
-        except sqlite3.Error as error:
-            kind = Duplicate if getattr(error, "sqlite_errorcode", 0) in _UNIQUE_VIOLATIONS else StoreError
-            raise kind(f"{self._path}: {error}") from None
+_SUMS_AT_ONCE = 4
+_FIND_META = "SELECT 1 FROM sqlite_master WHERE name = 'meta'"
 
 
 class Sqlite:
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._writer, self._reader, self._reporter = _Worker(path), _Worker(path), _Worker(path)
-        self._flusher = _Worker(path)
-        self._flushing: asyncio.Task[None] | None = None
+        """Touches nothing. `open` also migrates the store."""
+        self.background_tasks: Sequence[TaskHealth] = ()
+        self._path = path = path.resolve()
+        self._writer, self._reader, self._reporter = Worker(path), Worker(path), Worker(path)
+        self._flusher, self._sums = Worker(path), WorkerPool(path, _SUMS_AT_ONCE)
+        self._workers = (self._flusher, *self._sums.workers, self._reader, self._reporter, self._writer)
+        self._flushing: PeriodicTask | None = None
+        self._flushes = count(1)
         self._server_lock: IO[str] | None = None
 
     @classmethod
-    async def open(cls, path: Path) -> Self:
+    async def open(cls, path: Path, *, create: bool = True) -> Self:
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
             if not path.exists():
+                if not create:
+                    raise NoStore(f"at {path}")
+                path.parent.mkdir(parents=True, exist_ok=True)
                 path.touch(0o600)
         except OSError as error:
-            raise StoreError(f"cannot create {path}: {error.strerror}") from None
-        database = cls(path.resolve())
+            raise StoreError(f"cannot {'create' if create else 'open'} {path}: {error.strerror}") from None
+        database = cls(path)
         try:
+            if not create and not await database.fetch(_FIND_META):
+                raise NoStore(f"at {path}")
             await database._writer.run(_migrate)
         except StoreError:
             await database.close()
@@ -84,6 +62,9 @@ class Sqlite:
     async def report(self, sql: str, *arguments: Any) -> list[Row]:
         return await self._reporter.run(_select, sql, arguments)
 
+    async def key_spend(self, key_id: str, since: int) -> int:
+        return int((await self._sums.run(_select, KEY_SPEND, (key_id, since)))[0]["spent"])
+
     async def write(self, *steps: Step) -> None:
         await self._writer.run(_write, steps)
 
@@ -92,7 +73,10 @@ class Sqlite:
 
     async def open_ledger_backend(self) -> LedgerBackend:
         self._lock_out_servers(f"another gateway is serving from {self._path}; use PostgreSQL to run several")
-        self._flushing = asyncio.create_task(self._keep_flushing())
+        for worker in self._workers:  # their files are opened now, while there are descriptors to be had
+            await worker.run(_select, READ_VERSION, ())
+        self._flushing = PeriodicTask("sqlite_flusher", _FLUSH_EVERY, self._flush, delay=_FLUSH_EVERY)
+        self.background_tasks = (self._flushing.health,)
         return LocalBackend(self)
 
     @asynccontextmanager
@@ -111,18 +95,16 @@ class Sqlite:
         while rows := await self._reporter.run(lambda _: cursor.fetchmany(page)):
             yield rows
 
-    async def _catch_up(self, worker: _Worker) -> None:
+    async def _catch_up(self, worker: Worker) -> None:
         if await worker.run(backlog.has_rows):  # only then wait for the write lock
             await self._writer.run(backlog.add_to_usage)
 
-    async def _keep_flushing(self) -> None:
+    async def _flush(self) -> None:
         """Puts commits on the disk, from a thread that no call waits for."""
-        for turn in count(1):
-            await asyncio.sleep(_FLUSH_EVERY)
-            with suppress(StoreError):  # a disk that fails is reported by the commits
-                if turn % _FLUSHES_A_CATCH_UP == 0:
-                    await self._catch_up(self._flusher)
-                await self._flusher.run(_select, "PRAGMA wal_checkpoint(PASSIVE)", ())
+        with suppress(StoreError):  # a disk that fails is reported by the commits
+            if next(self._flushes) % _FLUSHES_A_CATCH_UP == 0:
+                await self._catch_up(self._flusher)
+            await self._flusher.run(_select, "PRAGMA wal_checkpoint(PASSIVE)", ())
 
     def _lock_out_servers(self, refusal: str) -> None:
         try:
@@ -135,8 +117,8 @@ class Sqlite:
 
     async def close(self) -> None:
         if self._flushing:
-            self._flushing.cancel()
-        for worker in (self._flusher, self._reader, self._reporter, self._writer):
+            await self._flushing.stop()
+        for worker in self._workers:
             await worker.close()
         if self._server_lock:
             self._server_lock.close()
