@@ -28,7 +28,7 @@ _TAKES_NEGATIVE = {"ignore_unknown_options": True}  # so that -5 is refused as a
 @orgs.command("create")
 def create_org(name: str, config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Make an organisation, with no credit."""
-    org = administer(config, lambda admin: admin.create_org(name))
+    org = administer(config, lambda admin: admin.create_org(name), create_store=True)
     show(org, f"Made {org['name']}. To give it credit: gateway credits add {org['name']} 20", as_json)
 
 

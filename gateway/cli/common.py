@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -17,7 +18,7 @@ from gateway.config.load import load
 from gateway.formats.json_values import Json
 from gateway.rules.rulebook import Rulebook
 from gateway.store.opening import open_database
-from gateway.telemetry.lines import open_for_append
+from gateway.telemetry.line_file import LineFile
 
 T = TypeVar("T")
 
@@ -27,26 +28,35 @@ CsvOption = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 OrgFilter = Annotated[str | None, typer.Option(help="Only this organisation.")]
 
 
-def administer(config: Path | None, work: Callable[[Admin], Awaitable[T]]) -> T:
-    """Whoever manages keys need not hold the providers' secrets, so only the store's are required."""
+def administer(config: Path | None, work: Callable[[Admin], Awaitable[T]], *, create_store: bool = False) -> T:
+    """Whoever manages keys need not hold the providers' secrets, so only the store's are required.
+
+    A missing store is an error unless `create_store` is set: in the wrong folder, an empty report would look true.
+    """
     loaded = load(config, os.environ, need_secrets=False)
 
     def log(line: bytes) -> None:
-        if loaded.audit_path:
-            try:
-                with open(open_for_append(loaded.audit_path), "wb") as file:
-                    file.write(line)
-            except OSError as error:
-                print(f"warning: the change is stored, but not in the audit file: {error.strerror}", file=sys.stderr)
+        if loaded.audit_path and (reason := _append(loaded.audit_path, line)):
+            print(f"warning: the change is stored, but not in the audit file: {reason}", file=sys.stderr)
 
     async def run() -> T:
-        database = await open_database(loaded.config.store, loaded.folder)
+        database = await open_database(loaded.config.store, loaded.folder, create=create_store)
         try:
             return await work(Admin(database, Rulebook(loaded), Clock(), "command", log))
         finally:
             await database.close()
 
     return asyncio.run(run())
+
+
+def _append(path: Path, line: bytes) -> str | None:
+    """Why the line could not be written."""
+    try:
+        with closing(LineFile.open(path)) as file:
+            loss = file.append(line, wait=False)
+    except OSError as error:
+        return error.strerror
+    return loss.reason if loss else None
 
 
 async def every_page(page: Callable[[str], Awaitable[list[Json]]], cursor: str) -> list[Json]:

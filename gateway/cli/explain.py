@@ -48,7 +48,7 @@ def explain(
         # A mistyped name would be denied, and so pass a check that expects a deny.
         check_agent_and_roles(rules, agent or None, given)
     elif org or agent or roles or is_admin or system:
-        raise invalid("Give either --key, or the organisation, agent and roles to admit_call.")
+        raise invalid("Give either --key, or the organisation, agent and roles to judge.")
     else:
         rules, key = administer(config, stored)
 
