@@ -42,6 +42,25 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'gateway_config_unknown_orgs{instance="a"}', values: 1x20}
+      - {series: 'gateway_config_unknown_orgs{instance="made-since"}', values: 1x9 0x10}
+      - {series: 'gateway_background_task_up{instance="a", task="key_watcher"}', values: 1x9 0x10}
+      - {series: 'gateway_background_task_up{instance="a", task="traffic"}', values: 1x19 0}
+    alert_rule_test:
+      - {alertname: GatewayUnknownOrganisation, eval_time: 9m, exp_alerts: []}
+      - alertname: GatewayUnknownOrganisation
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: ticket, instance: a}
+            exp_annotations: {summary: The config of a names an organisation that does not exist}
+      - alertname: GatewayBackgroundTaskFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: page, instance: a, task: key_watcher}
+            exp_annotations: {summary: "a is not ready, because its task key_watcher keeps failing"}
+
+  - interval: 1m
+    input_series:
       - {series: 'gateway_requests_total{org="acme", upstream="openai", code="OK", category="none"}', values: 0+100x40}
       - {series: 'gateway_requests_total{org="acme", upstream="openai", code="TIMEOUT", category="transient"}', values: 0+1x9 30+20x30}
       - {series: 'gateway_requests_total{org="beta", upstream="other", code="RATE_LIMITED", category="rate_limited"}', values: 0+10x40}

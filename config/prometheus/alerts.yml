@@ -97,6 +97,21 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refused a new config, and serves the old one"
 
+      - alert: GatewayUnknownOrganisation
+        # Rules may be written a little before their organisation is made.
+        expr: gateway_config_unknown_orgs > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The config of {{ $labels.instance }} names an organisation that does not exist"
+
+      - alert: GatewayBackgroundTaskFailing
+        expr: gateway_background_task_up == 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} is not ready, because its task {{ $labels.task }} keeps failing"
+
       - alert: GatewayLimiterDown
         expr: gateway_limiter_up == 0
         for: 5m

@@ -1,6 +1,8 @@
 """`serve` and `check`."""
 
+import asyncio
 import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,7 +10,9 @@ import typer
 from gateway.cli.common import ConfigOption, JsonOption, show
 from gateway.config.load import load
 from gateway.config.problems import ConfigError
-from gateway.config.references import idle_policies
+from gateway.config.warnings import config_warnings, named_orgs, unknown_org_warnings
+from gateway.store.database import StoreError
+from gateway.store.opening import read_org_names
 
 commands = typer.Typer()
 
@@ -29,7 +33,7 @@ def check(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Validate the config, without a store."""
+    """Validate the config. It needs no store, but looks up organisations' names in one that it can reach."""
     from gateway.upstream.network import NetworkOptions
 
     try:
@@ -42,6 +46,21 @@ def check(
         raise
     providers = list(loaded.config.providers)
     text = f"{config or 'With no file, the config'} is valid. Providers: {', '.join(providers)}."
-    warnings = list(idle_policies(loaded.config))
+    warnings = config_warnings(loaded.config)
+    if named := named_orgs(loaded.config):
+        existing = _org_names(config)
+        if existing is None:
+            text += " The names of organisations were not checked, since no store could be read."
+        else:
+            warnings += unknown_org_warnings(named, existing)
     text = "\n".join([text, *(f"warning: {warning}" for warning in warnings)])
     show({"ok": True, "config": loaded.digest, "providers": providers, "warnings": warnings}, text, as_json)
+
+
+def _org_names(config: Path | None) -> list[str] | None:
+    try:
+        # Loaded again: with --no-secrets, a store whose variable is missing would be taken for the default one.
+        loaded = load(config, os.environ, need_secrets=False)
+        return asyncio.run(read_org_names(loaded.config.store, loaded.folder))
+    except (ConfigError, StoreError):
+        return None

@@ -23,6 +23,7 @@ class Expansion:
         self.problems: list[Problem] = []
         self.values: set[str] = set()
         self.files: set[Path] = set()
+        self.has_unreadable_file = False
 
     def expand(self, node: Any, place: KeyPath = ()) -> Any:
         if isinstance(node, dict):
@@ -50,8 +51,13 @@ class Expansion:
             self.files.add(path)
             try:
                 value = path.read_text("utf-8-sig").strip()
-            except (OSError, ValueError):
-                raise LookupError(f"cannot read {path} as UTF-8 text; check that it exists and is readable") from None
+            except OSError as error:
+                self.has_unreadable_file = True
+                raise LookupError(
+                    f"cannot read {path}: {error.strerror}; check that it exists and is readable"
+                ) from None
+            except ValueError:
+                raise LookupError(f"cannot read {path} as UTF-8 text; save it as UTF-8") from None
         else:
             value = self._environment.get(name, "").strip()
         if not value:

@@ -1,6 +1,7 @@
 """Reads the config file."""
 
 import hashlib
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from gateway.access.keys import mentions_key
 from gateway.config.expansion import Expansion
-from gateway.config.problems import ConfigError, Problem, from_syntax, from_validation
+from gateway.config.problems import ConfigError, Problem, UnreadableConfig, from_syntax, from_validation
 from gateway.config.references import check_references
 from gateway.config.schema import Config
 from gateway.config.secrets import find_secrets
@@ -37,6 +38,8 @@ class LoadedConfig:
     digest: str
     files: frozenset[Path]  # a change to any of these calls for a reload
     secrets: frozenset[str] = field(repr=False)
+    read_at_ns: int
+    is_blank: bool  # the file sets nothing, and does not say so with {}
 
     @property
     def audit_path(self) -> Path | None:
@@ -48,12 +51,13 @@ def load(
 ) -> LoadedConfig:
     """Raises ConfigError. With no file, every preset whose usual key variable is set is a provider."""
     source = str(path or "the environment")
+    read_at_ns = time.time_ns()
     text = _read(path) if path else ""
     tree = _parse(source, text) if path else _implied(environment)
     folder = path.absolute().parent if path else Path.cwd()
     expansion = Expansion(environment, folder, lenient=not need_secrets, need_store=need_store)
     try:
-        data = expansion.expand(tree)
+        data = expansion.expand({} if tree is None else tree)
     except RecursionError:
         raise ConfigError(f"{source}: an anchor contains itself; remove the alias inside it") from None
     problems = expansion.problems
@@ -65,7 +69,7 @@ def load(
             problems = list(from_validation(Config, error))
     if problems:
         described = "\n".join(_describe(problem, path, tree) for problem in problems[:_MOST_PROBLEMS])
-        raise ConfigError(described, expansion.files)
+        raise (UnreadableConfig if expansion.has_unreadable_file else ConfigError)(described, expansion.files)
     return LoadedConfig(
         config,
         path,
@@ -73,7 +77,14 @@ def load(
         digest=hashlib.sha256(text.encode()).hexdigest()[:12],
         files=frozenset(expansion.files | ({path} if path else set())),
         secrets=frozenset(find_secrets(config, expansion.values)),
+        read_at_ns=read_at_ns,
+        is_blank=_is_blank(tree),
     )
+
+
+def _is_blank(tree: Any) -> bool:
+    """Nothing but comments, or headings with nothing under them."""
+    return tree is None or (isinstance(tree, dict) and bool(tree) and all(map(_is_blank, tree.values())))
 
 
 def _read(path: Path) -> str:
@@ -82,19 +93,18 @@ def _read(path: Path) -> str:
             raise ConfigError(f"{path}: the file is over {_LARGEST_FILE // 2**20} MiB; is it the right one?")
         return path.read_text("utf-8-sig")
     except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}; check --config or GATEWAY_CONFIG") from None
+        raise UnreadableConfig(f"{path}: {error.strerror}; check --config or GATEWAY_CONFIG") from None
     except UnicodeError:
         raise ConfigError(f"{path}: the file is not UTF-8; save it as UTF-8") from None
 
 
 def _parse(source: str, text: str) -> Any:
     try:
-        tree = YAML().load(text)
+        return YAML().load(text)
     except MarkedYAMLError as error:
         raise from_syntax(source, error) from None
     except (YAMLError, ValueError, LookupError, TypeError, RecursionError):
         raise ConfigError(f"{source}: this is not YAML text; save it as plain UTF-8") from None
-    return {} if tree is None else tree
 
 
 def _implied(environment: Mapping[str, str]) -> dict[str, Any]:

@@ -34,6 +34,10 @@ class ConfigError(Exception):
         self.files = set(files)  # the secret files that it names
 
 
+class UnreadableConfig(ConfigError):
+    """A file could not be read. That may pass with no change to the file, as when descriptors run out."""
+
+
 class Problem(NamedTuple):
     place: KeyPath
     message: str
@@ -43,11 +47,18 @@ class Problem(NamedTuple):
         return f"{source}, line {_line_of(self.place, tree)}: {path or 'the file'}: {self.message}"
 
 
+def suggest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` most resembles, in any letter case."""
+    spellings = {each.lower(): each for each in known}
+    near = difflib.get_close_matches(name.lower(), spellings, n=1)
+    return spellings[near[0]] if near else None
+
+
 def choose_from(name: str, known: Iterable[str]) -> str:
     """The fix for a name that is not among `known`."""
     choices = sorted(known)
-    if near := difflib.get_close_matches(name.lower(), choices, n=1):
-        return f"did you mean {near[0]}?"
+    if near := suggest(name, choices):
+        return f"did you mean {near}?"
     return f"choose from {', '.join(choices[:30])}" if choices else "none is defined"
 
 

@@ -46,14 +46,6 @@ def unknown_resource(config: Config, resource: str) -> str | None:
     return f"{kind}:{name} is not in the config; {choose_from(name, known)}"
 
 
-def idle_policies(config: Config) -> Iterator[str]:
-    """Not errors, since a deny may rightly outlive its tool; but a mistyped one would look as if it worked."""
-    for role, policies in config.roles.items():
-        for policy in policies:
-            problems = filter(None, (unknown_resource(config, resource) for resource in policy.resources))
-            yield from (f"the policy {policy.id} of the role {role}: {problem}" for problem in problems)
-
-
 def _check_providers(config: Config) -> Iterator[Problem]:
     for name, provider in config.providers.items():
         place = ("providers", name)

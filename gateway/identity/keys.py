@@ -1,6 +1,7 @@
 """Authentication by gateway key."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from gateway.access.keys import GatewayKey, digest_of, presented_key
 from gateway.common.batching import Batcher, Job
@@ -12,37 +13,55 @@ from gateway.store.serving import Store
 
 _MOST_CACHED = 250_000
 _BATCH_SIZE = 100
+_TRUSTED_FOR = 1.5  # seconds without word of changes; a revocation is promised within 2
+_OUTAGE_GRACE = 60.0  # calls that cost nothing ride out a failover of the store
+
+_Lookups = Batcher[str, GatewayKey | None]
+
+
+class _Cached(NamedTuple):
+    key: GatewayKey
+    edits: int  # the store's count of edits before the key was read
 
 
 class KeyAuthenticator:
-    """It caches the keys that it has seen, until any key is changed or revoked."""
+    """It caches the keys that it has seen, and reads one again when any key may have been changed or revoked."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._cache: BoundedMap[str, GatewayKey] = BoundedMap(_MOST_CACHED)
-        self._edits = store.revision.edits
-        self._lookups: Batcher[str, GatewayKey | None] = Batcher(self._look_up, _BATCH_SIZE)
+        self._cache: BoundedMap[str, _Cached] = BoundedMap(_MOST_CACHED)
+        # Two queues, so that a key in use never waits behind a flood of made-up ones.
+        self._unseen: _Lookups = Batcher(self._look_up, _BATCH_SIZE)
+        self._seen: _Lookups = Batcher(self._look_up, _BATCH_SIZE)
 
     async def authenticate(self, headers: Mapping[bytes, bytes], now: float) -> Principal:
         """Raises UNAUTHORIZED, in the same words whatever is wrong."""
-        key = None
-        if secret := presented_key(headers):
-            digest = digest_of(secret)
-            key = self._current_cache().get(digest) or await self._lookups.submit(digest)
+        secret = presented_key(headers)
+        key = await self._find(digest_of(secret)) if secret else None
         if key is None or not key.is_valid(now):
             reason = "No valid key" if key is None else f"Key {key.id} has expired or was revoked"
             raise as_denial(failure(Code.UNAUTHORIZED), reason)
         return Principal.of(key)
 
-    def _current_cache(self) -> BoundedMap[str, GatewayKey]:
-        if self._edits != self._store.revision.edits:
-            self._cache, self._edits = BoundedMap(_MOST_CACHED), self._store.revision.edits
-        return self._cache
+    async def _find(self, digest: str) -> GatewayKey | None:
+        store, cached = self._store, self._cache.get(digest)
+        if cached is None:
+            return await self._unseen.submit(digest)
+        if cached.edits == store.revision.edits:
+            age = store.revision_age
+            if age < _TRUSTED_FOR:
+                return cached.key
+            if not store.is_readable and age < _OUTAGE_GRACE:
+                self._seen.submit(digest).cancel()  # for its next call, in case keys can still be read
+                return cached.key
+        return await self._seen.submit(digest)
 
     async def _look_up(self, jobs: list[Job[str, GatewayKey | None]]) -> None:
-        cache = self._current_cache()  # a key that is revoked during the read goes into a cache that is then dropped
+        edits = self._store.revision.edits  # so a key that is revoked during the read is read again
         found = await self._store.directory.keys_with_digests([job.item for job in jobs])
-        for digest, key in found.items():
-            cache.put(digest, key)
         for job in jobs:
-            job.answer(found.get(job.item))
+            if key := found.get(job.item):
+                self._cache.put(job.item, _Cached(key, edits))
+            else:
+                self._cache.pop(job.item, None)
+            job.answer(key)

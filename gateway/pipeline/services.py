@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass, field
 
 from gateway.common.clock import Clock
+from gateway.common.supervision import TaskHealth
 from gateway.identity.keys import KeyAuthenticator
 from gateway.limits.limiter import Limiter
 from gateway.pipeline.buffers import BufferBudget
@@ -27,6 +28,7 @@ class Services:
     audit: LineWriter
     clock: Clock
     tracer: Tracer | None = None
+    background_tasks: list[TaskHealth] = field(default_factory=list)
     metrics: Metrics = field(default_factory=Metrics)
     health: Health = field(default_factory=Health)
     buffers: BufferBudget = field(default_factory=BufferBudget)

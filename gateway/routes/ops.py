@@ -126,9 +126,17 @@ async def _healthz(request: Request) -> Response:
 
 async def _readyz(request: Request) -> Response:
     """A provider's outage never fails it: every replica would drop out at once."""
-    services: Services = request.state.services
-    problem = "draining" if services.is_draining else None if services.store.is_up else "store unavailable"
+    problem = _why_not_ready(request.state.services)
     return JSONResponse({"status": problem or "ok"}, 503 if problem else 200)
+
+
+def _why_not_ready(services: Services) -> str | None:
+    if services.is_draining:
+        return "draining"
+    if not services.store.is_up:
+        return "store unavailable"
+    failing = [task.name for task in services.background_tasks if not task.is_healthy]
+    return f"background task failing: {', '.join(failing)}" if failing else None
 
 
 async def _metrics(request: Request) -> Response:
@@ -141,7 +149,11 @@ async def _metrics(request: Request) -> Response:
 def _dashboard_route(path: str, name: str, media_type: str) -> Route:
     async def serve_file(request: Request) -> Response:
         ops_token(request.state.services.rules.config)
-        content = await asyncio.to_thread((files("gateway.routes") / "dashboard" / name).read_bytes)
+        try:
+            content = await asyncio.to_thread((files("gateway.routes") / "dashboard" / name).read_bytes)
+        except OSError as error:
+            message = f"The gateway cannot read the dashboard's files: {error.strerror}."
+            raise failure(Code.GATEWAY_UNAVAILABLE, message, retry_after=1) from None
         return Response(content, media_type=media_type)
 
     return Route(path, serve_file)
@@ -155,6 +167,9 @@ async def _update_gauges(services: Services) -> None:
         for code in (Code.UPSTREAM_AUTH_FAILED, Code.UPSTREAM_QUOTA_EXHAUSTED):
             metrics.add("upstream_attempts_total", provider, code, amount=0)
     metrics.replace("tasks", {(): len(asyncio.all_tasks())})
+    background = services.background_tasks
+    metrics.replace("background_task_up", {(task.name,): task.is_healthy for task in background})
+    metrics.replace("background_task_failures_total", {(task.name,): task.failures for task in background})
     metrics.replace("store_up", {(): store.is_up})
     metrics.replace("limiter_up", {(): services.limiter.is_up})
     metrics.replace("log_lines_dropped_total", {("audit",): services.audit.dropped})

@@ -1,16 +1,19 @@
 """Sockets, and the uvicorn servers on them."""
 
+import asyncio
 import contextlib
 import ipaddress
 import logging
 import os
 import resource
 import socket
+from itertools import count
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from gateway.access.addresses import Address
+from gateway.common.supervision import TaskHealth
 from gateway.config.problems import ConfigError
 from gateway.config.values import split_listen
 from gateway.pipeline.downstream import ReplyAborted
@@ -18,10 +21,11 @@ from gateway.server.protocol import Protocol
 
 KEEP_ALIVE = 75  # longer than load balancers keep an idle connection, so that they are the ones to close it
 _BACKLOG = 4096
+_TICK = 0.1  # what uvicorn's `on_tick` expects
 
 
 class Listener(uvicorn.Server):
-    def __init__(self, app: ASGIApp, sock: socket.socket) -> None:
+    def __init__(self, name: str, app: ASGIApp, sock: socket.socket) -> None:
         config = uvicorn.Config(
             app,
             http=Protocol,
@@ -36,7 +40,9 @@ class Listener(uvicorn.Server):
             backlog=_BACKLOG,
         )
         super().__init__(config)
-        self._socket = sock
+        self.health = TaskHealth(name)
+        # The loop accepts on a duplicate, and closes it if accepting fails. The port stays ours, to start again on.
+        self._socket = self._accepting = sock
         logging.getLogger("uvicorn.error").addFilter(_is_unexpected)
 
     @property
@@ -49,6 +55,26 @@ class Listener(uvicorn.Server):
     async def listen(self) -> None:
         """Until `should_exit` is set and the open calls have ended."""
         await self.serve([self._socket])
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        self._accepting = self._socket.dup()
+        try:
+            await super().startup([self._accepting])
+        except BaseException:
+            self._accepting.close()
+            raise
+
+    async def main_loop(self) -> None:
+        for tick in count():
+            with self.health.supervise():
+                if self._accepting.fileno() == -1:
+                    if self.health.is_healthy:
+                        raise ConnectionAbortedError("the event loop closed the listening socket")
+                    await self.startup()
+                await self.on_tick(tick)
+            if self.should_exit:
+                return
+            await asyncio.sleep(_TICK)
 
 
 def _is_unexpected(record: logging.LogRecord) -> bool:

@@ -38,6 +38,7 @@ async def _serve(path: Path | None) -> None:
         async with open_server(load(path, environment), environment, Clock()) as server:
             logging.basicConfig(handlers=[LogHandler(stderr, server.runtime.log_scrubber)], level=logging.ERROR)
             logging.getLogger("gateway").setLevel(logging.INFO)
+            server.runtime.services.background_tasks.append(stderr.health)
             loop = asyncio.get_running_loop()
             loop.set_exception_handler(_log_stray_error)
             loop.add_signal_handler(signal.SIGTERM, server.stop)

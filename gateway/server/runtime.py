@@ -11,6 +11,7 @@ from aiohttp.abc import AbstractResolver
 
 from gateway.access.addresses import Address
 from gateway.common.clock import Clock
+from gateway.common.supervision import PeriodicTask
 from gateway.config.load import LoadedConfig
 from gateway.config.problems import ConfigError
 from gateway.config.schema import Traces
@@ -20,7 +21,8 @@ from gateway.identity.keys import KeyAuthenticator
 from gateway.pipeline.run import Pipeline
 from gateway.pipeline.services import Services
 from gateway.rules.rulebook import Rulebook
-from gateway.server.reloading import Reloader
+from gateway.server.config_checks import ConfigChecks
+from gateway.server.reloading import LOOK_EVERY, Reloader
 from gateway.store.database import StoreError
 from gateway.store.opening import open_database, open_limiter
 from gateway.store.serving import Store
@@ -34,6 +36,7 @@ log = logging.getLogger("gateway")
 
 SHUTDOWN_FLUSH_SECONDS = 5.0  # for interrupted calls to settle and say why, and then for the last charges to be stored
 TIMEOUT_CHECK_INTERVAL = 0.25
+_POLL_EVERY = 0.25
 _EVERY_INTERFACE = ipaddress.ip_address("0.0.0.0")
 
 
@@ -54,7 +57,9 @@ class Runtime:
         self._environment = environment
         self._listeners = listeners
         self._resolver = resolver
+        self._config_checks = ConfigChecks(services.store.directory)
         self._tasks: set[asyncio.Task[None]] = set()
+        self._periodic: list[PeriodicTask] = []
 
     def add_listener(self, port: int, address: Address = _EVERY_INTERFACE) -> None:
         """The address guard keeps calls away from it."""
@@ -67,27 +72,43 @@ class Runtime:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def repeat(self, seconds: float, work: Callable[[], Awaitable[None]]) -> None:
-        self.start_task(_every(seconds, work))
+    def repeat(self, name: str, seconds: float, work: Callable[[], Awaitable[None]]) -> None:
+        """Supervised: while `work` fails, the replica is not ready."""
+
+        async def run() -> None:
+            with suppress(StoreError):  # an outage is reported once, where the store is watched
+                await work()
+
+        task = PeriodicTask(name, seconds, run)
+        self._periodic.append(task)
+        self.services.background_tasks.append(task.health)
 
     def interrupt_calls(self) -> None:
         self.services.is_draining = True
         self.pipeline.interrupt_all(failure(Code.GATEWAY_UNAVAILABLE, "The gateway is shutting down.", retry_after=1))
 
     def start(self) -> None:
-        services = self.services
-        self.start_task(services.store.keep_fresh())
-        self.start_task(self.reloader.watch())
-        self.repeat(TIMEOUT_CHECK_INTERVAL, self.pipeline.check_deadlines)
-        self.repeat(1, services.store.save_traffic)
-        self.repeat(600, lambda: services.store.prune(services.rules.config.audit_days))
+        services, store = self.services, self.services.store
+        services.background_tasks += [*store.database.background_tasks, *services.limiter.background_tasks]
+        services.background_tasks.append(services.audit.health)
+        self.repeat("key_watcher", _POLL_EVERY, store.poll)
+        self.repeat("config_watcher", LOOK_EVERY, self.reloader.poll)
+        self.repeat("config_checks", _POLL_EVERY, self._check_config)
+        self.repeat("deadline_checks", TIMEOUT_CHECK_INTERVAL, self.pipeline.check_deadlines)
+        self.repeat("traffic", 1, store.save_traffic)
+        self.repeat("pruning", 600, lambda: store.prune(services.rules.config.audit_days))
 
     async def stop(self) -> None:
         self.interrupt_calls()
         await self.pipeline.wait_until_settled(SHUTDOWN_FLUSH_SECONDS)
         for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*self._tasks, *(task.stop() for task in self._periodic), return_exceptions=True)
+
+    async def _check_config(self) -> None:
+        services = self.services
+        unknown = await self._config_checks.check(services.rules.config, services.store.revision)
+        services.metrics.replace("config_unknown_orgs", {(): unknown})
 
     def _adopt(self, rules: Rulebook) -> None:
         """All that can fail comes first, and nothing here waits: no call sees half of a config."""
@@ -95,8 +116,8 @@ class Runtime:
         settings = NetworkOptions.of(rules.loaded, self._environment)
         _direct_audit(services.audit, rules.loaded)
         if settings != services.transports.settings:
-            self.start_task(_close_later(services.transports, services.rules.config.timeouts.total))
-            services.transports = Transports(settings, self._listeners, self._resolver)
+            old, services.transports = services.transports, Transports(settings, self._listeners, self._resolver)
+            self.start_task(_close_later(old, services.rules.config.timeouts.total))
         services.rules = rules
 
 
@@ -117,7 +138,7 @@ async def open_runtime(
         await store.refresh()
         limiter = await open_limiter(config.limiter, clock)
         cleanup.push_async_callback(limiter.close)
-        audit = LineWriter(1)
+        audit = LineWriter(1, "audit")
         cleanup.callback(audit.close)
         _direct_audit(audit, loaded)
         rules = Rulebook(loaded)
@@ -153,10 +174,3 @@ async def _close_later(transports: Transports, longest_call: float) -> None:
         await asyncio.sleep(longest_call)
     finally:
         await transports.close()
-
-
-async def _every(seconds: float, work: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        with suppress(StoreError):  # an outage is reported once, where the store is watched
-            await work()
-        await asyncio.sleep(seconds)

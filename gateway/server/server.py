@@ -25,20 +25,23 @@ class Server:
     def __init__(self, runtime: Runtime, agents: socket, ops: socket) -> None:
         self.runtime = runtime
         self.url, self.ops_url = url_of(agents), url_of(ops)
-        self.agents = Listener(agents_app(lambda scope: runtime.pipeline), agents)
-        self._ops = Listener(ops_app(lambda scope: runtime.services), ops)
+        self.agents = Listener("agents_listener", agents_app(lambda scope: runtime.pipeline), agents)
+        self._ops = Listener("ops_listener", ops_app(lambda scope: runtime.services), ops)
+        runtime.services.background_tasks += [self.agents.health, self._ops.health]
         self._stop_asked, self._stop_forced = asyncio.Event(), asyncio.Event()
         for address, port in map(address_of, (agents, ops)):
             runtime.add_listener(port, address)
 
     def stop(self) -> None:
-        """Drains. AdminRequest a second time, it ends the open calls at once."""
+        """Drains. Asked a second time, it ends the open calls at once."""
         (self._stop_forced if self._stop_asked.is_set() else self._stop_asked).set()
 
     async def serve(self) -> None:
         agents, ops = asyncio.create_task(self.agents.listen()), asyncio.create_task(self._ops.listen())
-        self.runtime.repeat(TIMEOUT_CHECK_INTERVAL, self._check_connections)
+        self.runtime.repeat("connection_checks", TIMEOUT_CHECK_INTERVAL, self._check_connections)
         log.info("serving agents on %s and operations on %s", self.url, self.ops_url)
+        for listener in (agents, ops):  # one that cannot even start ends the process, with its exception
+            listener.add_done_callback(lambda _: self._stop_asked.set())
         await self._stop_asked.wait()
         await self._drain(agents)
         self._ops.should_exit = self._ops.force_exit = True

@@ -1,7 +1,7 @@
 """The store as a running server uses it."""
 
-import asyncio
 import logging
+import time
 from collections import Counter, deque
 
 from gateway.common.clock import Clock
@@ -14,7 +14,6 @@ from gateway.store.schema import DAY, HOUR, TRAFFIC
 
 log = logging.getLogger("gateway")
 
-_POLL_EVERY = 0.25
 _PRUNED_AT_ONCE = 1000  # a longer delete would hold up charges
 _MOST_TRAFFIC_COUNTS = 100_000
 _MOST_REJECTIONS = 2000
@@ -30,12 +29,18 @@ class Store:
         self.recent_rejections: deque[Record] = deque(maxlen=_MOST_REJECTIONS)
         self._clock = clock
         self.revision = Revision(0, 0)
+        self._refreshed_at = time.monotonic()  # not `clock`: the task that refreshes runs on real time
         self._traffic: Counter[tuple[int, str, str]] = Counter()
-        self._is_readable = True
+        self.is_readable = True
 
     @property
     def is_up(self) -> bool:
-        return self._is_readable and not self.ledger.is_failing
+        return self.is_readable and not self.ledger.is_failing
+
+    @property
+    def revision_age(self) -> float:
+        """For how many seconds a change could have gone unnoticed."""
+        return time.monotonic() - self._refreshed_at
 
     def count_call(self, moment: float, org: str | None, code: str) -> None:
         """Every call is counted by the minute, the 401s and 429s that get no row of their own too."""
@@ -45,28 +50,32 @@ class Store:
 
     async def refresh(self) -> None:
         """Takes up what commands and other replicas have changed."""
-        revision = await self.directory.revision()
-        known, self.revision = self.revision, revision
-        await self.ledger.backend.refresh(revision != known)
+        known, began, is_changed = self.revision, time.monotonic(), True
+        try:
+            self.revision, self._refreshed_at = await self.directory.revision(), began
+            is_changed = self.revision != known
+        finally:  # when it cannot be told, anything may have changed; and holds need their heartbeat regardless
+            await self.ledger.backend.refresh(is_changed)
 
-    async def keep_fresh(self) -> None:
-        while True:
-            try:
-                await self.refresh()
-                self._is_readable = True
-            except StoreError as error:
-                if self._is_readable:
-                    log.error("cannot read the store: %s", error)
-                self._is_readable = False
-            await asyncio.sleep(_POLL_EVERY)
+    async def poll(self) -> None:
+        """As `refresh`, but an outage is noted, and logged once."""
+        try:
+            await self.refresh()
+            self.is_readable = True
+        except StoreError as error:
+            if self.is_readable:
+                log.error("cannot read the store: %s", error)
+            self.is_readable = False
 
     async def save_traffic(self) -> None:
         counts, self._traffic = self._traffic, Counter()
         try:
             if counts:
                 await self.database.write(Insert(TRAFFIC, sorted((*name, calls) for name, calls in counts.items())))
-        except StoreError:
+        except Exception as error:
             self._traffic.update(counts)
+            if not isinstance(error, StoreError):
+                raise
 
     async def prune(self, audit_days: int) -> None:
         """The ledger and the daily usage are kept for ever."""

@@ -37,10 +37,13 @@ FAMILIES = {
     "breaker_open": Family("1 while calls to an upstream are being refused.", ("upstream",), is_counter=False),
     "config_reloads_total": Family("Reloads of the config.", ("result",)),
     "config_stale": Family("1 from a reload that failed until one succeeds.", is_counter=False),
+    "config_unknown_orgs": Family("Organisations that the config names and the store lacks.", is_counter=False),
+    "background_task_up": Family("0 from a task's failure until it works again.", ("task",), is_counter=False),
+    "background_task_failures_total": Family("Unexpected exceptions in background tasks.", ("task",)),
     "tasks": Family("Tasks on the event loop: one for each call, and a few more.", is_counter=False),
     "store_up": Family("0 while metered calls are refused for want of the store.", is_counter=False),
     "limiter_up": Family("0 while this replica limits alone, for want of the shared limiter.", is_counter=False),
-    "log_lines_dropped_total": Family("Lines lost because their reader was too slow.", ("log",)),
+    "log_lines_dropped_total": Family("Lines lost because their reader was too slow, or the write failed.", ("log",)),
 }
 
 Values = Mapping[tuple[str, ...], int]
@@ -79,6 +82,7 @@ class Metrics:
         # Series that alerts take a rate of must exist before their first event.
         self.replace("config_reloads_total", {("success",): 0, ("failure",): 0})
         self.replace("config_stale", {(): 0})
+        self.replace("config_unknown_orgs", {(): 0})
         self.replace("in_flight", {(kind,): 0 for kind in KINDS})
 
     def add(self, name: str, *labels: str, amount: int = 1) -> None:

@@ -1,0 +1,66 @@
+"""What a valid config may not mean. `check` prints these, and a server logs them for each config that it loads."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from gateway.config.problems import suggest
+from gateway.config.references import unknown_resource
+from gateway.config.schema import Config, Upstream
+
+_OBSERVE = (
+    "observe lifts the allowlist{also} and every model, tool, MCP and host grant, so only denies bind {whom};"
+    " to learn hosts and keep model, tool and MCP grants, use observe_hosts"
+)
+_MOST_SUGGESTIONS = 20  # each is a search through every name
+
+
+def config_warnings(config: Config) -> list[str]:
+    """Those that need no store."""
+    return [*_idle_policies(config), *_lifted_grants(config)]
+
+
+def named_orgs(config: Config) -> dict[str, list[str]]:
+    """Each organisation that the config names, in lower case, with the places that name it."""
+    places = {name: [f"orgs.{name}"] for name in config.orgs}
+    sections: dict[str, Mapping[str, Upstream]] = {
+        "egress.hosts": config.egress.hosts,
+        "tools": config.tools,
+        "mcp": config.mcp,
+    }
+    for section, upstreams in sections.items():
+        for name, upstream in upstreams.items():
+            for org in upstream.orgs or ():
+                if org != "*":
+                    places.setdefault(org.lower(), []).append(f"{section}.{name}.orgs")
+    return places
+
+
+def unknown_orgs(named: Mapping[str, list[str]], existing: Iterable[str]) -> list[str]:
+    known = {name.lower() for name in existing}
+    return [name for name in named if name not in known]
+
+
+def unknown_org_warnings(named: Mapping[str, list[str]], existing: Collection[str]) -> list[str]:
+    """Not errors, since rules may rightly be written before their organisation is made."""
+    warnings: list[str] = []
+    for name in unknown_orgs(named, existing):
+        near = suggest(name, existing) if len(warnings) < _MOST_SUGGESTIONS else None
+        fix = f"did you mean {near}?" if near else f"to make it: gateway orgs create {name}"
+        warnings.append(f"{', '.join(named[name])}: there is no organisation {name}, so this applies to no one; {fix}")
+    return warnings
+
+
+def _idle_policies(config: Config) -> Iterator[str]:
+    """Not errors, since a deny may rightly outlive its tool; but a mistyped one would look as if it worked."""
+    for role, policies in config.roles.items():
+        for policy in policies:
+            problems = filter(None, (unknown_resource(config, resource) for resource in policy.resources))
+            yield from (f"the policy {policy.id} of the role {role}: {problem}" for problem in problems)
+
+
+def _lifted_grants(config: Config) -> Iterator[str]:
+    if config.egress.mode == "observe":
+        yield "egress.mode: " + _OBSERVE.format(also=", each organisation's own allow", whom="a key")
+    for section, entries in (("orgs", config.orgs), ("agents", config.agents)):
+        for name, entry in entries.items():
+            if entry.egress.mode == "observe":
+                yield f"{section}.{name}.egress.mode: " + _OBSERVE.format(also="", whom=f"the keys of {name}")
