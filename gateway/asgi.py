@@ -11,6 +11,7 @@ from starlette.types import Scope
 
 from gateway.common.clock import Clock
 from gateway.config.load import load
+from gateway.config.values import split_listen
 from gateway.errors import Code
 from gateway.errors.error import failure
 from gateway.routes.agents import agents_app
@@ -60,7 +61,9 @@ class Gateway:
         environment = dict(os.environ)
         path = self._config or environment.get("GATEWAY_CONFIG")
         loaded = load(Path(path) if path else None, environment)
-        return await self._cleanup.enter_async_context(open_runtime(loaded, environment, Clock()))
+        runtime = await self._cleanup.enter_async_context(open_runtime(loaded, environment, Clock()))
+        runtime.add_listener(split_listen(loaded.config.ops.listen)[1])  # it may get no request to learn it from
+        return runtime
 
     def _running(self, scope: Scope) -> Runtime:
         if self._runtime is None:

@@ -152,6 +152,12 @@ def test_the_guard_learns_the_address_that_it_is_served_on(host):
         assert gateway.request("GET", f"/fetch/{own}:{port}/ops/metrics").json()["error_code"] == "DOMAIN_NOT_ALLOWED"
 
 
+def test_the_guard_knows_the_operations_port_before_any_request_reaches_it(host, upstream):
+    gateway = host("alone", ops={"listen": upstream.authority})
+    refused = gateway.request("GET", f"/fetch/{upstream.authority}/metrics")
+    assert (refused.json()["error_code"], upstream.requests) == ("DOMAIN_NOT_ALLOWED", [])
+
+
 def test_the_mounted_admin_api_still_needs_its_token(host):
     gateway = host("mounted")
     for path in ("/admin/orgs", "/%61dmin/orgs", "/admin/nothing", "/admin"):

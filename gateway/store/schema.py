@@ -87,7 +87,7 @@ _POSTGRES_1 = (
         IF is_whole THEN
             DELETE FROM holds WHERE replica = me AND (org, key_id) NOT IN (SELECT * FROM unnest(orgs, key_ids));
         END IF;
-        -- After an outage every replica looks dead, so only one that has been back for a while may admit_call.
+        -- After an outage every replica looks dead, so only one that has been back for a while may judge.
         IF is_whole AND is_steady THEN
             DELETE FROM replicas
             WHERE id IN (SELECT id FROM replicas WHERE seen_at < now() - lease FOR UPDATE SKIP LOCKED);
