@@ -1,6 +1,6 @@
 """A quiet organisation's latency and bill, with and without a hostile one beside it. Exits 1 if a target is missed.
 
-    python -m bench.isolation --seconds 20 --rounds 1
+    python -m bench.isolation --seconds 40 --rounds 1
 
 The hostile one keeps to the default rate limits, and spends them in bursts of 30, which is what hurts most. Its
 requests are up to 1 MB, in shapes that are costly to read, and it draws failures and huge replies from the provider.
@@ -13,8 +13,9 @@ import json
 import statistics
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import closing, suppress
+from functools import partial
 from types import SimpleNamespace
 
 import aiohttp
@@ -114,7 +115,7 @@ async def _quiet(session, key, seconds):
     return await asyncio.gather(*(call(n / _QUIET_A_SECOND) for n in range(int(seconds * _QUIET_A_SECOND))))
 
 
-async def _hostile(session, keys, requests, seconds, outcomes):
+async def _hostile(keys, requests, seconds, outcomes, session):
     async def call(key, path, body, headers):
         async with session.post(path, data=body, headers={"x-api-key": key, **headers}) as reply:
             await reply.read()
@@ -157,12 +158,14 @@ def _start(stack):
 
 
 def main():
-    settings, outcomes, rounds = options(__doc__, rounds=3, seconds=37.0), Counter(), {"alone": [], "beside": []}
+    settings, outcomes, rounds = options(__doc__, rounds=3, seconds=19.0), Counter(), defaultdict(list)
     with rig() as stack:
         gateway, requests, wrong = _start(stack), itertools.cycle(hostile_requests()), 0
-        keys = [gateway.new_org("hostile", agent="looping")]
-        keys += [gateway.new_key("hostile", agent="looping") for _ in range(_KEYS - 1)]
-        neighbours = {"alone": None, "beside": lambda s: _hostile(s, keys, requests, settings.seconds, outcomes)}
+        neighbours = {"alone": None}
+        for name, org, credit in (("beside", "hostile", "100"), ("beside one with no credit", "broke", None)):
+            keys = [gateway.new_org(org, credit, agent="looping")]
+            keys += [gateway.new_key(org, agent="looping") for _ in range(_KEYS - 1)]
+            neighbours[name] = partial(_hostile, keys, requests, settings.seconds, outcomes)
         for _, (name, hostile) in itertools.product(range(settings.rounds), neighbours.items()):
             figures, calls, failed = uvloop.run(_round(gateway, settings.seconds, hostile))
             gateway.calls, wrong = gateway.calls + calls, wrong + failed
@@ -175,8 +178,9 @@ def main():
     found = {name: medians(figures) for name, figures in rounds.items()}
     print_table(("The quiet one", "p50, ms", "p99, ms", "Slowest, ms"), [[n, *f.values()] for n, f in found.items()])
     print_table(("The hostile one got", "Calls"), outcomes.most_common())
+    rise = max(figures["p99_ms"] for figures in found.values()) - found["alone"]["p99_ms"]
     targets = [
-        target("Rise in the quiet one's p99, ms", found["beside"]["p99_ms"] - found["alone"]["p99_ms"], "under", 50),
+        target("Rise in the quiet one's p99, ms", rise, "under", 50),
         target("Its calls that failed or had a wrong cost", wrong, "at most", 0),
         target("Error in its bill, nano-dollars", abs(overcharge), "at most", 0),
     ]

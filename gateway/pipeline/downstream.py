@@ -42,6 +42,7 @@ class Downstream:
         self.headers = dict(self.raw_headers)
         self.has_more = True  # of the request's body
         self.status: int | None = None  # set once the reply's status and headers have left
+        self.has_output = False  # whether any of the reply's body has left
         self.has_hung_up = False
         self.on_hang_up: Callable[[], None] | None = None
         self._scope = scope
@@ -171,6 +172,7 @@ class Downstream:
 
     async def write(self, chunk: bytes, *, last: bool = False) -> None:
         """Waits while the caller is slow to read."""
+        self.has_output = True
         try:
             await self._send({"type": "http.response.body", "body": chunk, "more_body": not last})
         except OSError:

@@ -1,7 +1,10 @@
 """Shares the event loop between organisations.
 
 One request holds the loop only briefly, but thirty at once would hold it thirty times as long. So while another
-organisation is calling, one that has held the loop then stays off it for as long again.
+organisation is calling, one that has held the loop then pauses for the same length of time.
+
+A call pauses only where it gives the loop up by choice, with `sleep(0)`. After any other wait it may hold a lock or a
+connection to the store, and everyone would wait with it.
 """
 
 import asyncio
@@ -31,9 +34,10 @@ class FairScheduler:
     def run(self, org: str, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
         """Awaits `work`, timing each step from one of its waits to the next."""
         error: BaseException | None = None
+        awaited = None
         while True:
             try:
-                while error is None and org in self._paused_until and (wait := self._wait(org)):
+                while error is None and awaited is None and org in self._paused_until and (wait := self._wait(org)):
                     yield from asyncio.sleep(wait).__await__()
             except asyncio.CancelledError as cancel:
                 error = cancel
@@ -51,6 +55,11 @@ class FairScheduler:
                 yield awaited
             except BaseException as thrown:  # it is the work's to handle
                 error = thrown
+
+    async def wait_turn(self, org: str) -> None:
+        """Inside `run`, before work that may be long."""
+        if org in self._paused_until:
+            await asyncio.sleep(0)
 
     def _count(self, org: str, began: float, ended: float) -> None:
         if org != self._latest_org:

@@ -85,7 +85,7 @@ def attempt_spans(call: Call, handler: CallHandler[Any], attempts: Sequence[Atte
 
 def _is_waived(call: Call, ending: Ending) -> bool:
     """An answer that the gateway withheld whole is free. One that took effect is OUTCOME_UNKNOWN, and is not."""
-    return ending.error is not None and ending.error.error_code in _OWN_FAILURES and call.downstream.status is None
+    return ending.error is not None and ending.error.error_code in _OWN_FAILURES and not call.downstream.has_output
 
 
 def _auditable(call: Call, text: str) -> str:

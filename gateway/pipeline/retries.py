@@ -82,6 +82,7 @@ class RetryLoop(Generic[T]):
                 except AgentError as refusal:
                     plan.skip(refusal)
                     continue
+            await self._call.wait_turn()
             await self._call.downstream.check_connected()
             if reply := await self._attempt(handler, plan, attempt, hold):
                 return reply
@@ -111,7 +112,7 @@ class RetryLoop(Generic[T]):
             await self.close()
             return None
         except BaseException:
-            plan.abandon()
+            plan.abandon(clock.monotonic(), is_unanswered=self.request_left and self._response is None)
             raise
         metrics.attempt_ended(attempt.target.label, "OK")
         plan.succeed(clock.monotonic())
@@ -121,6 +122,7 @@ class RetryLoop(Generic[T]):
         self._request = request
         asyncio.get_running_loop().call_soon(self._watch_if_connecting)
         self._response, self._request = await open_response(transport, request), None
+        await self._call.wait_turn()
         return self._response
 
     def _watch_if_connecting(self) -> None:

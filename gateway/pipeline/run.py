@@ -83,7 +83,7 @@ class Pipeline:
     def _new_call(self, downstream: Downstream, kind: str) -> Call:
         rules, clock = self.services.rules, self.services.clock
         now, buffers = clock.time(), Buffers(self.services.buffers, rules.config.limits.buffered_bytes)
-        return Call(request_id(now), kind, now, clock.monotonic(), rules, downstream, buffers)
+        return Call(request_id(now), kind, now, clock.monotonic(), rules, downstream, buffers, self._scheduler)
 
     async def _run(self, call: Call, handler: Handler, progress: Progress) -> Outcome:
         """Hang-ups, timeouts and shutdown all act through the deadline, so they cannot interrupt settling."""

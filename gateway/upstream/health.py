@@ -32,14 +32,8 @@ class Breaker:
     failures: int = 0  # in a row
     failed_at: float = 0
     cooldown: Cooldown | None = None  # set from when it opens until a success
-
-    def active_cooldown(self, now: float) -> Cooldown | None:
-        return self.cooldown if self.cooldown and now < self.cooldown.until else None
-
-    def probe(self, now: float) -> None:
-        """If it is open, one attempt is on its way, and the others stay out until that ends or its time is up."""
-        if self.cooldown:
-            self.open(self.cooldown.error, now)
+    next_probe_at: float = 0  # these two, for an organisation's own
+    has_counted: bool = False  # toward opening the shared breaker
 
     def fail(self, error: AgentError, now: float) -> None:
         self.failures, self.failed_at = self.failures + 1, now
@@ -51,7 +45,7 @@ class Breaker:
         self.cooldown = Cooldown(now + _OPEN_FOR, error)
 
     def close(self) -> None:
-        self.failures, self.cooldown = 0, None
+        self.failures, self.cooldown, self.next_probe_at, self.has_counted = 0, None, 0, False
 
 
 @dataclass(slots=True)
@@ -97,12 +91,17 @@ class Circuit:
         self._own = own
 
     def cooldown(self, now: float) -> Cooldown | None:
-        return self._upstream.connecting.active_cooldown(now) or self._gate().active_cooldown(now)
+        """Each organisation has its own probes of an open breaker, so that none can use up the others'."""
+        for breaker in self._breakers():
+            if breaker.cooldown and now < (until := max(breaker.cooldown.until, self._own.next_probe_at)):
+                return Cooldown(until, breaker.cooldown.error)
+        return None
 
     def begin(self, now: float) -> None:
         self._own.in_flight += 1
-        self._upstream.connecting.probe(now)
-        self._gate().probe(now)
+        for breaker in self._breakers():
+            if breaker.cooldown:
+                self._own.next_probe_at = now + _OPEN_FOR
 
     def abandon(self) -> None:
         """The attempt says nothing of the upstream."""
@@ -122,16 +121,17 @@ class Circuit:
         self._upstream.connecting.fail(error, now)
 
     def fail(self, error: AgentError, now: float) -> None:
-        own, model, was_open = self._own, self._model, self._own.cooldown is not None
+        own, model = self._own, self._model
         own.in_flight -= 1
         own.fail(error, now)
         self._upstream.connecting.close()
-        if own.cooldown is None or was_open:
+        if own.cooldown is None or own.has_counted:
             return
         # Each trip counts once. So after a success, two that go on failing cannot shut the others out again.
         first = model.first_tripped
         if first and first is not own and first.cooldown and now - first.failed_at <= _EVIDENCE_LASTS:
             model.shared.open(own.cooldown.error, now)
+            first.has_counted = own.has_counted = True
             model.first_tripped = None
         else:
             model.first_tripped = own
@@ -147,9 +147,8 @@ class Circuit:
         )
         return own.cooldown is not None and not is_contradicted
 
-    def _gate(self) -> Breaker:
-        """An organisation whose own breaker is open has its own probes, and cannot use up everyone's."""
-        return self._own if self._own.cooldown else self._model.shared
+    def _breakers(self) -> tuple[Breaker, Breaker, Breaker]:
+        return self._upstream.connecting, self._model.shared, self._own
 
 
 class Health:

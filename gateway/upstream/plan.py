@@ -108,8 +108,12 @@ class Plan(Generic[T]):
     def succeed(self, now: float) -> None:
         self._current.circuit.succeed(now)
 
-    def abandon(self) -> None:
-        self._current.circuit.abandon()
+    def abandon(self, now: float, *, is_unanswered: bool) -> None:
+        """The call was ended from outside. If by its deadline, with a request out, the upstream has failed."""
+        if is_unanswered and now >= self._deadline:
+            self._current.circuit.fail(failure(Code.TIMEOUT), now)
+        else:
+            self._current.circuit.abandon()
 
     def skip(self, error: AgentError) -> None:
         """The attempt from `next` cannot be made. What kept the call from another target says more than this."""

@@ -56,11 +56,27 @@ def test_an_organisation_alone_and_ordinary_calls_never_wait(scene, calls):
     assert scene.waits == []
 
 
+def test_a_call_is_not_paused_while_it_holds_what_others_need(scene):
+    async def heavy(lock):
+        async with lock:
+            scene.now += 1
+            await asyncio.to_thread(int)
+        waits_under_the_lock = len(scene.waits)
+        await scene._sleep(0)
+        return waits_under_the_lock, len(scene.waits)
+
+    async def run():
+        return await scene.scheduler.run("heavy", heavy(asyncio.Lock()))
+
+    scene.run(("quiet", 0))
+    assert asyncio.run(run()) == (0, 1)
+
+
 def test_a_call_that_is_cancelled_during_its_pause_handles_that_itself(scene):
     async def work():
         scene.now += 1
         try:
-            await asyncio.get_running_loop().run_in_executor(None, int)
+            await scene._sleep(0)
         except asyncio.CancelledError:
             return "cleaned up"
 

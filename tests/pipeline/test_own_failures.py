@@ -15,7 +15,7 @@ from tests.support import replies
 from tests.support.gateways import eventually
 from tests.support.raw import raw_request
 from tests.support.replies import COST
-from tests.support.upstream import Reply
+from tests.support.upstream import Reply, stream
 
 
 def test_a_commit_that_fails_once_costs_no_call_its_answer(gateway, monkeypatch):
@@ -82,6 +82,16 @@ def test_answers_withheld_for_the_store_are_free_unless_they_took_effect(serve, 
     assert gateway.request("GET", "/v1/credits", key).json()["budget"]["spent_usd"] == "0.50"
     assert [row["cost_usd"] for row in gateway.command_json("usage", "--by", "org")] == ["0.50"]
     assert gateway.command("store", "verify").returncode == 0
+
+
+def test_a_stream_whose_only_event_is_withheld_is_free(gateway, upstream):
+    upstream.script(stream(replies.events("gemini")[-1:]))
+    with contextlib.closing(sqlite3.connect(gateway.folder / "gateway.db", isolation_level=None)) as store:
+        store.execute("BEGIN IMMEDIATE")
+        withheld = gateway.call("gemini", stream=True)
+    assert (b"candidates" in withheld.content, b"GATEWAY_UNAVAILABLE" in withheld.content) == (False, True)
+    eventually(lambda: gateway.sql("SELECT 1 FROM ledger WHERE kind = 'refund'"))
+    assert gateway.credits()["spent"] == 0
 
 
 class SlowResolver(AbstractResolver):

@@ -87,12 +87,32 @@ def test_two_that_go_on_failing_shut_the_others_out_only_until_a_call_succeeds(s
         assert shared.call(key=shared.c).status_code == 200
 
 
-def test_a_trip_of_long_ago_is_no_evidence(shared, upstream):
+def test_an_organisation_that_abandons_its_probes_does_not_keep_the_breaker_open_for_others(shared, upstream):
+    upstream.default = when_asked(Reply(status=500))
+    for key in (shared.a, shared.b):
+        trip(shared, key)
+    shared.clock.advance(5)
+    sent = len(upstream.requests)
+    upstream.script(Reply(status=None, end="stall"))
+    with closing(raw_request(shared, "POST", *replies.request("openai", stream=True))):
+        eventually(lambda: len(upstream.requests) > sent)
+        assert (attempts(shared.call()), shared.call(key=shared.c).status_code) == (0, 200)
+
+
+def test_an_upstream_that_hangs_until_the_deadline_opens_the_breaker(serve, upstream):
+    gateway = serve(timeouts={"total": 2})
+    upstream.default = lambda request: gateway.clock.advance(2) or Reply(status=None, end="stall")
+    assert [attempts(gateway.call()) for _ in range(11)] == [1] * 10 + [0]
+
+
+def test_a_trip_of_long_ago_is_no_evidence_until_it_fails_again(shared, upstream):
     upstream.default = when_asked(Reply(status=500))
     trip(shared, shared.a)
     shared.clock.advance(3600)
     trip(shared, shared.b)
     assert shared.call(key=shared.c).status_code == 200
+    shared.call(key=shared.a, user="draws it")
+    assert attempts(shared.call(key=shared.c)) == 0
 
 
 def test_a_refused_connection_binds_everyone_and_every_model(shared, upstream):
