@@ -75,21 +75,33 @@ def without_echoes(error: AgentError, sent: Iterable[str]) -> AgentError:
 
 
 def _deciding_echoes(reply: FailedReply, sent: Iterable[str]) -> list[str]:
-    """Only a text that means something by itself counts. A field's name, such as max_tokens, is part of the message."""
+    """In lower case. Only a text that means something by itself counts: a name such as max_tokens does not."""
 
     def verdict(text: str) -> Code:
         return decide(read(reply.stated_status, {}, {"message": text}, reply.model_call))[0]
 
-    said = "\n".join(texts_of(reply.layers[0]))
+    def decides(echo: str) -> bool:
+        code = verdict(echo)
+        # An agent may hold the last error in its conversation and meet it again. It was never shown an account's.
+        is_own_wording = _words(echo) == _words(reply.message.lower()) and code not in _ACCOUNT_CODES
+        return code not in usual and not is_own_wording
+
+    said = "\n".join(texts_of(reply.layers[0])).lower()
     starts = {said[at : at + _SHORTEST_ECHO] for at in range(len(said))}
-    found = {echo for text in sent if text[:_SHORTEST_ECHO] in starts and (echo := _repeated(text, said))}
-    # Under a 404, any mention of a model says that it is missing, and the request's own name for it is one.
-    usual = (verdict("It failed."), Code.MODEL_NOT_FOUND if reply.status == 404 else None) if found else ()
-    return [echo for echo in sorted(found, key=len, reverse=True)[:_MOST_ECHOES] if verdict(echo) not in usual]
+    found = {echo for text in sent if text[:_SHORTEST_ECHO].lower() in starts and (echo := _repeated(text, said))}
+    if not found:
+        return []
+    usual = {verdict("It failed.")}
+    if reply.status == 404:  # any mention of a model says that it is missing, and the request's name for it is one
+        usual.add(Code.MODEL_NOT_FOUND)
+    elif (reply.status or 500) >= 500:  # it is transient either way, and "overloaded" is a word that schemas use
+        usual.add(Code.UPSTREAM_OVERLOADED)
+    return list(filter(decides, sorted(found, key=len, reverse=True)[:_MOST_ECHOES]))
 
 
 def _repeated(text: str, said: str) -> str | None:
     """The text if it is repeated whole, or its start if that is repeated up to an ellipsis."""
+    text = text[: len(said) + 1].lower()
     at = said.find(text[:_ECHO_START]) if len(text) >= _SHORTEST_ECHO else -1
     if at == -1:
         return None
@@ -97,6 +109,10 @@ def _repeated(text: str, said: str) -> str | None:
         return text
     start = re.split(r"\.\.\.|…", said[at : at + len(text) + 3], maxsplit=1)
     return start[0] if len(start) == 2 and text.startswith(start[0]) else None
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text)
 
 
 def _decoded(body: Any) -> Any:

@@ -108,11 +108,18 @@ def rewritten(value: Object, echoes: list[str]) -> Object:
     for holder in islice(pending, _MOST_VALUES):
         for place, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
             if isinstance(item, str):
-                holder[place] = reduce(lambda text, echo: text.replace(echo, "X"), echoes, item[: 2 * LONGEST_READ])
+                holder[place] = _without(item[: 2 * LONGEST_READ], echoes)
             elif isinstance(item, dict | list):
                 holder[place] = dict(islice(item.items(), _MOST_MEMBERS)) if isinstance(item, dict) else as_list(item)
                 pending.append(holder[place])
     return copy
+
+
+def _without(text: str, echoes: list[str]) -> str:
+    if SLUG.fullmatch(text):  # a code, which is the upstream's own even if the request has the same word
+        return text
+    rest = reduce(lambda rest, echo: rest.replace(echo, "X"), echoes, text.lower())
+    return text if rest == text.lower() else rest
 
 
 def _lower_case(headers: Mapping[str, Any]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from gateway.errors.classifier import without_echoes
 
 _READ_AT_EACH_END = 2**16  # of a body. A conversation fills the middle, and the fields that validators name do not
 _SHORTEST = 4
-_QUOTE = re.compile(r'(?<!\\)"')
+_BETWEEN_QUOTES = re.compile(r'(?:[^"\\]++|\\.)++')
 _URL_SEPARATOR = re.compile(r"[/?&=]")
 
 
@@ -35,7 +35,7 @@ def _texts_in(request: httpx.Request) -> Iterator[str]:
     text = body.decode(errors="replace")
     if '"' not in text:  # a form, or plain text
         yield from map(unquote_plus, {text, *_URL_SEPARATOR.split(text)})
-    for piece in set(_QUOTE.split(text)):
+    for piece in set(_BETWEEN_QUOTES.findall(text)):
         if len(piece) >= _SHORTEST:
             yield piece
             if "\\" in piece:

@@ -171,12 +171,32 @@ def test_words_that_the_upstream_repeats_from_the_request_decide_nothing(shared,
         ({"headers": {"anthropic-beta": "a, insufficient credits"}}, "Unexpected value(s) `insufficient credits`"),
         ({"user": "insufficient credits " + "x" * 500}, "Bad user insufficient credits xxxx... (too long)"),
         ({"system": "x" * 500_000, "insufficient credits": 1}, "Unknown: insufficient credits"),
+        ({"user": "INSUFFICIENT CREDITS"}, "Unknown user insufficient credits"),
+        ({"user": "C:\\", "insufficient credits\\": 1}, "Unknown: insufficient credits\\"),
+        ({"user": "insufficient credits"}, "insufficient credits"),
     ],
 )
 def test_an_echo_of_a_header_or_of_part_of_a_value_decides_nothing(gateway, upstream, sent, echoed):
     upstream.script(Reply({"error": {"message": echoed}}, 400))
     error = gateway.call(**sent).json()
     assert (error["error_code"], error["error"]["message"]) == ("INVALID_REQUEST", echoed)
+
+
+@pytest.mark.parametrize(
+    ("sent", "reply", "code"),
+    [
+        (
+            "prompt is too long: 9 tokens > 8 maximum",
+            Reply({"message": "prompt is too long: 9 tokens > 8 maximum"}, 400),
+            "CONTEXT_WINDOW_EXCEEDED",
+        ),
+        ("overloaded", Reply({"message": "The model is overloaded."}, 503), "UPSTREAM_OVERLOADED"),
+        ("insufficient_quota", NO_MONEY, "UPSTREAM_QUOTA_EXHAUSTED"),
+    ],
+)
+def test_the_upstreams_own_words_decide_although_the_conversation_holds_them(gateway, upstream, sent, reply, code):
+    upstream.default = reply
+    assert gateway.call(messages=[{"role": "user", "content": sent}]).json()["error_code"] == code
 
 
 def test_an_echo_of_a_fetchs_url_decides_nothing(serve, upstream):
