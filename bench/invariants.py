@@ -10,6 +10,7 @@ from yarl import URL
 
 from gateway.access.allowlist import HostList, entry_of, parse_pattern
 from gateway.access.hosts import canonical_path, origin_of, split_authority
+from gateway.common.slices import at_once
 from gateway.dialects import ANTHROPIC, GEMINI, OPENAI, RESPONSES
 from gateway.dialects.base import Edits, Meter
 from gateway.dialects.stream import StreamScanner
@@ -17,6 +18,8 @@ from gateway.errors import AgentError, Code, classify
 from gateway.errors.document import document, error_headers
 from gateway.errors.scrub import LONGEST_WORDING
 from gateway.formats.json_body import read_object
+from gateway.formats.json_outline import read_reply
+from gateway.formats.json_values import parse_reply
 from gateway.formats.sse import Splitter
 
 DIALECTS = (OPENAI, RESPONSES, ANTHROPIC, GEMINI)
@@ -50,6 +53,8 @@ def _scan(dialect, chunks):
     scanner = StreamScanner(dialect, Splitter(), meter, keep_usage=True, most_bytes=2**20)
     for chunk in chunks:
         scanner.feed(chunk)
+        if scanner.is_behind:
+            at_once(scanner.catch_up())
         sent += scanner.take()
     scanner.end()
     return sent + scanner.take() + scanner.tail, scanner.is_complete, scanner.error, meter
@@ -78,6 +83,19 @@ def stream(data):
         assert not _scan(dialect, [sent + frame])[1], "a failed stream reads as complete"
 
 
+def outline(data):
+    """Each tab becomes so much space, or so much text, that whatever holds it is read in parts."""
+    dialect, data = _pick(DIALECTS, data)
+    data = data.replace(b"\t", b" " * 9000, 4) + b" " * 2**18
+    whole, outlined = parse_reply(data), at_once(read_reply(data, dialect.metered))
+    if type(whole) is dict and b"9" * 30 not in data:
+        assert type(outlined) is dict, "a reply was not read"
+        for meter in (dialect.meter_event, dialect.operations[0].meter_reply):
+            one, other = Meter(), Meter()
+            assert meter(whole, one) == meter(outlined, other), "an outline means something else"
+            assert (one.usage and one.usage.input) == (other.usage and other.usage.input), "an outline has other usage"
+
+
 def _depth(value):
     """Objects are lists of their values here, so that repeated keys count too."""
     return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
@@ -91,9 +109,12 @@ def body(data):
         return _depth(json.loads(data, object_pairs_hook=lambda pairs: [value for _, value in pairs]))
 
     try:
-        request = dialect.read(operation, read_object(data, _DEPTH), len(data), from_path)
-        rounds = dialect.count_tool_rounds(request.fields)
-        edited = request.fields.edited(changes := request.operation.edit(request, Edits("other", 5, tools_off=True)))
+        request = at_once(dialect.read(operation, read_object(data, _DEPTH), len(data), from_path))
+        rounds = at_once(dialect.count_tool_rounds(request.fields))
+        changes = request.operation.edit(request, edits := Edits("other", 5, tools_off=True))
+        if request.operation.edit_items:
+            changes |= at_once(request.operation.edit_items(request, edits))
+        edited = request.fields.edited(changes)
     except AgentError as error:
         assert 400 <= error.status < 500, "a bad request is not the caller's fault"
         _check_error(error)
@@ -106,7 +127,7 @@ def body(data):
     assert request.model == (from_path or given["model"]), "another parser reads another model"
     assert not request.stream or dialect is GEMINI or given["stream"] is True, "another parser reads no stream"
     assert all(sent[name] == given[name] for name in given.keys() - changes.keys()), "an edit changed another field"
-    again = dialect.read(operation, read_object(edited, 500), len(edited), from_path and "other")
+    again = at_once(dialect.read(operation, read_object(edited, 500), len(edited), from_path and "other"))
     assert again.model == "other", "the model was not renamed"
     if operation in ("chat/completions", "completions", "responses", "messages", "generateContent"):
         assert 0 < again.size.output_limit <= 5, "the output limit was not lowered"

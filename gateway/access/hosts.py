@@ -14,6 +14,7 @@ _ENDS_IN_NUMBER = re.compile(r"(?:^|\.)(?:[0-9]+|0x[0-9a-f]*)$")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _SEPARATORS = re.compile(r"[/\\]")
 _LONGEST_NAME = 253
+LONGEST_PATH, _MOST_SEGMENTS = 2**13, 256
 
 
 class Origin(NamedTuple):
@@ -74,6 +75,8 @@ def _canonical_host(host: str) -> str:
 
 def canonical_path(raw: str) -> CanonicalPath:
     """Resolves dots and doubled slashes in a percent-encoded path. Refuses dots that only some servers would see."""
+    if len(raw) > LONGEST_PATH or raw.count("/") > _MOST_SEGMENTS:
+        raise ValueError(f"the path is over {LONGEST_PATH:,} bytes, or has over {_MOST_SEGMENTS} segments")
     sent: list[str] = []
     checked: list[list[str]] = []
     last = ""

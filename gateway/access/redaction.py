@@ -9,6 +9,7 @@ from urllib.parse import quote
 from gateway.access.keys import KEY_FORM
 
 _GATEWAY_KEY = re.compile(KEY_FORM)
+_GATEWAY_KEY_BYTES = re.compile(KEY_FORM.encode())
 # What the JSON writers of .NET, Go and Gson escape, though they need not.
 _JSON_ESCAPES = (("+&<>'`", "\\u%04X"), ("&<>", "\\u%04x"), ("&<>='", "\\u%04x"))
 
@@ -48,6 +49,11 @@ class Redactor:
             if start != -1:
                 longest = max(longest, len(data) - start)
         return longest
+
+
+def holds_key(body: bytes) -> bool:
+    """Whether it holds a gateway key. Decoded, a large body could take four times its size."""
+    return _GATEWAY_KEY_BYTES.search(body) is not None
 
 
 def _is_distinctive(secret: str) -> bool:

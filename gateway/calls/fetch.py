@@ -9,6 +9,7 @@ from gateway.access.allowlist import entry_of
 from gateway.access.keys import key_in, mentions_key
 from gateway.access.redaction import Redactor
 from gateway.calls.http import HttpCall, HttpTarget, http_targets
+from gateway.common.slices import Steps, in_slices
 from gateway.config.schema import Host
 from gateway.errors import AgentError
 from gateway.formats.http import Headers
@@ -44,7 +45,7 @@ class FetchCall(HttpCall):
     async def read(self, principal: Principal) -> None:
         downstream, rules = self.call.downstream, self.call.rules
         self._fetch = read_fetch(rules, downstream.method, unquote(self._authority), self._path)
-        if mentions_key(self._fetch.path.checked) or mentions_key(unquote(downstream.query)):
+        if mentions_key(self._fetch.path.checked) or await in_slices(_has_key(downstream.query)):
             raise invalid("The URL holds a gateway key, which must not go upstream.", "Send the key in a header.")
         body = bytearray()
         while downstream.has_more and len(body) <= _LARGEST_KEPT_BODY:
@@ -82,12 +83,12 @@ class FetchCall(HttpCall):
         rules, destination, self._native_error = self.call.rules, target.destination, None
         settings = destination.settings
         assert isinstance(settings, Host)
-        reply = Reply(response.status, self._returned_headers(response))
+        reply = Reply(response.status, await self._returned_headers(response))
         rewrites = settings.rewrite_urls and "json" in response.headers.get("content-type", "")
         start, is_whole = await self._start_of(response, rules.config.limits.reply_bytes if rewrites else None)
         if is_whole or response.status >= 400:
             reply.body = self.mask(start)
-            if failed := self.failure_in(response, reply.body, target):
+            if failed := await self.failure_in(response, reply.body, target):
                 self._native_error = reply if settings.errors == "passthrough" and is_whole else None
                 raise failed
             if rewrites:
@@ -159,18 +160,24 @@ class FetchCall(HttpCall):
                         start += chunk
         return start, False
 
-    def _returned_headers(self, response: UpstreamResponse) -> Headers:
-        kept = []
-        for name, value in headers.returned(response.raw_headers, self.call.rules.traffic_redactor):
-            if name in links.HEADERS:
-                value = links.rewritten(name, value, self._url, self._gateway_url())
-            if value or name not in links.HEADERS:
-                kept.append((name, value))
-        return kept
+    async def _returned_headers(self, response: UpstreamResponse) -> Headers:
+        returned = headers.returned(response.raw_headers, self.call.rules.traffic_redactor)
+        if links.HEADERS.isdisjoint(dict(returned)):
+            return returned
+        return await in_slices(links.rewritten(returned, self._url, self._gateway_url()))
 
     def _gateway_url(self) -> str:
         config = self.call.rules.config
         return self.call.downstream.base_url(config.public_url, config.listen)
+
+
+def _has_key(query: str) -> Steps[bool]:
+    """In pieces, since decoding takes 80 times the size. They overlap by more than a key, however it is encoded."""
+    for start in range(0, len(query), 4096):
+        if mentions_key(unquote(query[start : start + 4096 + 200])):
+            return True
+        yield
+    return False
 
 
 async def _download(response: UpstreamResponse, start: bytes, redactor: Redactor) -> AsyncGenerator[bytes, None]:

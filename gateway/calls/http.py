@@ -9,9 +9,11 @@ from msgspec import Struct
 from gateway.billing.holds import Hold, Quote
 from gateway.billing.money import to_nano
 from gateway.billing.rates import FINE
+from gateway.common.slices import in_slices
 from gateway.errors import AgentError, Category, Code, classify
 from gateway.errors.error import changed, failure, with_catalogue_message
 from gateway.formats.http import Headers, new_request
+from gateway.formats.json_abridged import abridged
 from gateway.identity.principal import Principal
 from gateway.limits.loops import LoopGuard
 from gateway.pipeline.call import Call
@@ -131,9 +133,9 @@ class HttpCall(CallHandler[HttpTarget]):
         """A deadline, a shutdown or a store that is down must not tell an agent to repeat what may have happened."""
         return _outcome_unknown(error) if self._may_have_acted and error.category is Category.TRANSIENT else error
 
-    def failure_in(self, response: UpstreamResponse, body: bytes, target: HttpTarget) -> AgentError | None:
+    async def failure_in(self, response: UpstreamResponse, body: bytes, target: HttpTarget) -> AgentError | None:
         """`body` is already masked. Wording about the operator's account is kept for the audit alone."""
-        error = classify(response.status, response.headers, body, now=self._clock.time())
+        error = classify(response.status, response.headers, await in_slices(abridged(body)), now=self._clock.time())
         if error is None:
             return None
         assert target.request is not None

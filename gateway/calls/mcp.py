@@ -6,6 +6,7 @@ from importlib import metadata
 from gateway.calls.http import HttpTarget
 from gateway.calls.mcp_envelope import McpEnvelope
 from gateway.calls.tool import ToolCall
+from gateway.common.slices import in_slices
 from gateway.errors import AgentError
 from gateway.formats.json_values import Json
 from gateway.identity.principal import Principal
@@ -56,8 +57,8 @@ class DeclaredMcp(ToolCall):
             raise mcp.ProtocolFault(mcp.METHOD_NOT_FOUND, "Method not found: this server has tools alone.", status)
         return json_reply(mcp.result_of(message.id, result))
 
-    def result_reply(self, result: Json) -> Reply:
-        return json_reply(mcp.result_of(self._envelope.request_id, mcp.tool_result(result, is_error=False)))
+    async def result_reply(self, result: Json) -> Reply:
+        return json_reply(mcp.result_of(self._envelope.request_id, await in_slices(mcp.tool_result(result))))
 
     def release_request(self) -> None:
         super().release_request()

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gateway.access.hosts import origin_of
+from gateway.common.slices import in_slices
 from gateway.errors import AgentError, Code
 from gateway.errors.error import as_denial, failure
 from gateway.formats.json_body import Fields
@@ -39,7 +40,7 @@ class McpEnvelope:
             raise as_denial(error, "The request came from a web page of another origin")
         if downstream.method == "POST":
             body = await (downstream.read(limit) if limit else self._call.read_body())
-            self.message = mcp.read_message(body, config.limits.json_depth)
+            self.message = await in_slices(mcp.read_message(body, config.limits.json_depth))
             mcp.check_headers(self.message, downstream.headers)
             self.answers_as_tool = self.message.method == mcp.CALL_TOOL
 
@@ -58,7 +59,7 @@ class McpEnvelope:
 
     def error_message(self, error: AgentError, document: Json) -> Json:
         if self.answers_as_tool:
-            return mcp.result_of(self.request_id, mcp.tool_result(document, is_error=True))
+            return mcp.result_of(self.request_id, mcp.tool_error(document))
         return mcp.error_of(self.request_id, error, document)
 
 

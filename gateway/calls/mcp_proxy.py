@@ -2,38 +2,39 @@
 
 import asyncio
 import hashlib
-import json
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import suppress
 from urllib.parse import unquote
 
-import msgspec
 from msgspec.structs import replace
 
 from gateway.access.allowlist import entry_of
-from gateway.access.keys import mentions_key
+from gateway.access.redaction import holds_key
 from gateway.billing.holds import Hold, Quote
 from gateway.calls import mcp_tasks
 from gateway.calls.http import HttpCall, HttpTarget, http_targets, reply_too_large
 from gateway.calls.mcp_envelope import McpEnvelope
+from gateway.common.slices import in_slices, yield_to_loop
 from gateway.errors import AgentError, Code
 from gateway.errors.error import as_denial, failure
 from gateway.formats.http import Headers
 from gateway.formats.json_body import invalid
-from gateway.formats.json_values import Json, as_object, parse_reply
-from gateway.formats.sse import Splitter, encode_event, parse_event
+from gateway.formats.json_values import Json, as_object, as_string
+from gateway.formats.sse import Splitter, encode_event
 from gateway.identity.principal import Principal
 from gateway.pipeline.call import Call
 from gateway.pipeline.handler import Access, LastChunk, Outcome, Reply, Send, Settlement
 from gateway.pipeline.services import Services
 from gateway.rules.tools import authorise_mcp, destination_of, passes
 from gateway.store.records import Binding
-from gateway.tools.arguments import read_arguments
-from gateway.tools.mcp_access import changes_nothing, filtered, grant_needed
+from gateway.tools import mcp_replies
+from gateway.tools.arguments import canonical, read_arguments
+from gateway.tools.mcp_access import changes_nothing, grant_needed, list_filters
+from gateway.tools.mcp_replies import ServerMessage
 from gateway.upstream import headers
 from gateway.upstream.failures import LocalFailure
 from gateway.upstream.plan import Attempt, Target
-from gateway.upstream.responses import UpstreamResponse
+from gateway.upstream.responses import EVENTS_CHUNK, UpstreamResponse
 
 _SESSION = b"mcp-session-id"
 # Each is sent once, with the value that was checked, however many times the caller gave it.
@@ -41,6 +42,7 @@ _CHECKED = (_SESSION, b"mcp-method", b"mcp-name")
 _NOT_SENT = headers.NEVER_SENT.union(_CHECKED, (b"origin", b"content-type", b"content-encoding"))
 _NEGOTIATION = (400, 404, 405, 406, 409)  # clients read these to choose an era, or to start a new session
 _LOOK_FOR_SHUTDOWN_EVERY = 1.0
+_EVENTS_A_TURN = 64
 _MOST_BINDINGS, _MOST_TASKS_LISTED = 100, 5000
 
 
@@ -85,15 +87,15 @@ class ProxiedMcp(HttpCall):
 
     async def prepare(self, principal: Principal) -> Sequence[Target[HttpTarget]]:
         rules, message = self.call.rules, self._envelope.message
-        if message and mentions_key(message.body.decode()):
+        if message and holds_key(message.body):
             raise invalid("The message holds a gateway key, which must not go upstream.", "Leave it out.")
         named = mcp_tasks.tasks_named(message) if message else []
         if named and await self._own_tasks(named) != set(named):
             raise mcp_tasks.task_not_found(principal.org, has_session=self._session is not None)
         if message and self._envelope.answers_as_tool:
-            arguments = read_arguments(message.arguments, rules.config.limits.json_depth)
-            canonical = msgspec.json.encode(arguments, order="sorted")
-            self.watch_for_loop(principal, f"{self._item}/{grant_needed(message)}", canonical)
+            arguments = await in_slices(read_arguments(message.arguments, rules.config.limits.json_depth))
+            identity = await in_slices(canonical(arguments))
+            self.watch_for_loop(principal, f"{self._item}/{grant_needed(message)}", identity)
             await self.check_for_loop()
         url = rules.mcp_urls[self._server]
         return http_targets(
@@ -194,15 +196,16 @@ class ProxiedMcp(HttpCall):
 
     async def _read_whole(self, response: UpstreamResponse, target: HttpTarget, returned: Headers) -> Reply:
         body, status = await self.whole_body(response), response.status
-        said = as_object(parse_reply(body))
+        received = await in_slices(mcp_replies.read_body(body))
+        said = received.said
         is_protocol = "jsonrpc" in said or not self._envelope.answers_as_tool or (status == 404 and self._session)
         if status >= 400 and not (status in _NEGOTIATION and is_protocol):
-            failed = self.failure_in(response, body, target)
+            failed = await self.failure_in(response, body, target)
             raise failed or failure(Code.UPSTREAM_REJECTED, upstream_status=status)
         if status < 300 and self._envelope.request_id is not None and not _is_response(said):
             message = "The server's reply is not an MCP response."
             raise failure(Code.UPSTREAM_UNAVAILABLE, message, upstream_status=status)
-        reply = Reply(status, returned, await self._filtered(said) or body)
+        reply = Reply(status, returned, await self._filtered(received) or body)
         self._check_result(said, reply)
         return reply
 
@@ -211,19 +214,26 @@ class ProxiedMcp(HttpCall):
         splitter, limit, can_resume = Splitter(), self.call.rules.config.limits.reply_bytes, False
         awaits_response = self._envelope.request_id is not None
         while chunk := await self._next_chunk(response):
-            for event in map(self.mask, splitter.feed(chunk)):
-                said, lines = as_object(parse_reply(parse_event(event).data)), event.splitlines()
-                can_resume = can_resume or any(line.startswith(b"id:") for line in lines)
-                if await self._is_about_anothers_task(said):
+            ready: list[bytes] = []  # to leave in one write
+            for number, event in enumerate(splitter.feed(chunk), 1):
+                if number % _EVENTS_A_TURN == 0:
+                    yield _taken(ready)
+                    await yield_to_loop()
+                received = await in_slices(mcp_replies.read_event(self.mask(event)))
+                said, can_resume = received.said, can_resume or received.has_event_id
+                if said and await self._is_about_anothers_task(said):
                     continue
-                if shorter := await self._filtered(said):
-                    others = [line for line in lines if line and not line.startswith(b"data")]
-                    event = b"\n".join([*others, b"data: " + shorter, b"\n"])
+                event = (await self._filtered(received) if said else None) or received.event or b""
+                del received  # its data is a second copy
                 if awaits_response and _is_response(said):
+                    if ready:
+                        yield _taken(ready)
                     self._check_result(said, Reply(response.status, body=event))
                     yield LastChunk(event)
                     return
-                yield event
+                ready.append(event)
+            if ready:
+                yield _taken(ready)
             if len(splitter.rest) > limit:
                 raise reply_too_large(limit)
             try:
@@ -235,23 +245,24 @@ class ProxiedMcp(HttpCall):
 
     async def _next_chunk(self, response: UpstreamResponse) -> bytes:
         if not self._is_listening:
-            return await response.next_chunk()
+            return await response.next_chunk(EVENTS_CHUNK)
         while not self._is_draining():  # a stream that only listens never ends, and would hold up a shutdown
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_FOR_SHUTDOWN_EVERY):
-                    return await response.next_chunk()
+                    return await response.next_chunk(EVENTS_CHUNK)
         raise failure(Code.GATEWAY_UNAVAILABLE, "The gateway is shutting down.", retry_after=1)
 
-    async def _filtered(self, said: Json) -> bytes | None:
+    async def _filtered(self, received: ServerMessage) -> bytes | None:
         """Notes a task that the message makes. Returns the message anew if it lists what the caller may not see."""
-        rules, principal = self.call.rules, self._principal
-        shorter = filtered(said, lambda grant: passes(authorise_mcp, rules, principal, self._server, grant))
+        rules, principal, said = self.call.rules, self._principal, received.said
+        filters = list_filters(said, lambda grant: passes(authorise_mcp, rules, principal, self._server, grant))
         if (listed := mcp_tasks.tasks_listed(said)) is not None:
-            shorter = mcp_tasks.with_only(shorter or said, await self._own_tasks(listed))
+            own = await self._own_tasks(listed)
+            filters["tasks"] = lambda task: as_string(task.get("taskId")) in own
         if task := mcp_tasks.task_created(said):
             self._bind(self._task_binding_id(task))
         # Masked again, since decoding undoes whatever escapes hid a secret.
-        return self.mask(json.dumps(shorter, separators=(",", ":")).encode()) if shorter else None
+        return self.mask(await in_slices(mcp_replies.with_lists_filtered(received, filters))) if filters else None
 
     def _check_result(self, said: Json, reply: Reply) -> None:
         """A tool's own failure reaches the client as it came, but counts toward the loop guard and costs nothing."""
@@ -260,6 +271,12 @@ class ProxiedMcp(HttpCall):
         if self._envelope.answers_as_tool and (result.get("isError") is True or "result" not in said):
             self._own_failure = reply
             raise failure(Code.UPSTREAM_REJECTED, "The MCP server reported an error.", upstream_status=reply.status)
+
+
+def _taken(events: list[bytes]) -> bytes:
+    joined = b"".join(events)
+    events.clear()
+    return joined
 
 
 def _is_response(said: Json) -> bool:

@@ -5,8 +5,8 @@ from gateway.errors.error import as_denial
 from gateway.formats.json_body import invalid
 from gateway.formats.json_values import Json, as_object, as_objects, as_string
 from gateway.tools.mcp import Message, ProtocolFault
+from gateway.tools.mcp_replies import RELATED_TASK
 
-_RELATED_TASK = "io.modelcontextprotocol/related-task"
 _INVALID_PARAMS = -32602
 _MOST_NAMED = 100
 
@@ -16,7 +16,7 @@ def tasks_named(message: Message) -> list[str]:
     if not message.method or message.method.startswith("notifications/"):  # those are about the client's own tasks
         return []
     params, method = message.params, message.method.lower()
-    related = params.child("_meta").child(_RELATED_TASK)
+    related = params.child("_meta").options(RELATED_TASK)
     named = [related.get(related.spelling("taskId", "task_id"), str)]
     if method.startswith("tasks/") and method != "tasks/list":
         named.append(params.get(params.spelling("taskId", "task_id"), str) or "")
@@ -42,20 +42,13 @@ def task_spoken_of(message: Json) -> str | None:
     params = as_object(message.get("params"))
     if as_string(message.get("method")).startswith("notifications/tasks"):
         return as_string(params.get("taskId"))
-    return as_string(as_object(as_object(params.get("_meta")).get(_RELATED_TASK)).get("taskId")) or None
+    return as_string(as_object(as_object(params.get("_meta")).get(RELATED_TASK)).get("taskId")) or None
 
 
 def tasks_listed(reply: Json) -> list[str] | None:
     """None if the reply is no list of tasks. It goes by shape, as a resumed stream carries other requests' replies."""
     tasks = as_object(reply.get("result")).get("tasks")
     return [as_string(task.get("taskId")) for task in as_objects(tasks)] if isinstance(tasks, list) else None
-
-
-def with_only(reply: Json, own: set[str]) -> Json:
-    result = reply["result"]
-    kept = [task for task in as_objects(result["tasks"]) if as_string(task.get("taskId")) in own]
-    private = {"cacheScope": "private"} if "cacheScope" in result else {}
-    return {**reply, "result": {**result, "tasks": kept, **private}}
 
 
 def task_not_found(org: str, *, has_session: bool) -> ProtocolFault:

@@ -12,11 +12,12 @@ from gateway.billing.holds import Hold, Quote
 from gateway.billing.money import NANO
 from gateway.calls.model_attempt import ModelAttempt, ModelTarget
 from gateway.calls.model_credit import check_funds
+from gateway.common.slices import in_slices
 from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
 from gateway.formats.http import Headers
-from gateway.formats.json_body import Fields, invalid, read_object
+from gateway.formats.json_body import Fields, invalid, read_fields
 from gateway.formats.json_values import Json
 from gateway.identity.principal import Principal
 from gateway.pipeline.call import Call
@@ -61,14 +62,14 @@ class ModelCall(CallHandler[ModelTarget]):
     async def read(self, principal: Principal) -> None:
         limits = self.call.rules.config.limits
         body = await self.call.read_body(partial(self._check_funds, principal))
-        fields = read_object(body, limits.json_depth)
-        self._request = self._dialect.read(self._operation, fields, len(body), self._path_model)
+        fields = await in_slices(read_fields(body, limits.json_depth))
+        self._request = await in_slices(self._dialect.read(self._operation, fields, len(body), self._path_model))
         self.stops_on_hang_up = self._request.stream
 
     async def authorise(self, principal: Principal) -> Access:
         """Each target of an alias is judged, and the call passes if any does."""
         most_rounds = self.call.rules.agent_of(principal).max_iterations
-        if most_rounds and self._dialect.count_tool_rounds(self._request.fields) >= most_rounds:
+        if most_rounds and await in_slices(self._dialect.count_tool_rounds(self._request.fields)) >= most_rounds:
             self._reached_iteration_limit = most_rounds
         refusals = []
         for model in self.call.rules.models.resolve(self._request.model):

@@ -10,12 +10,14 @@ from msgspec import Struct
 from gateway.billing.estimates import estimated_usage
 from gateway.billing.rates import Usage
 from gateway.common.clock import Clock
+from gateway.common.slices import in_slices
 from gateway.dialects.base import Edits, Meter, ModelRequest
+from gateway.dialects.plain import meter_plain
 from gateway.dialects.stream import StreamScanner
 from gateway.errors import AgentError, Code, classify
 from gateway.errors.error import drop_tracebacks, failure, with_catalogue_message
 from gateway.formats.http import Headers
-from gateway.formats.json_values import as_objects, parse_reply
+from gateway.formats.json_abridged import abridged
 from gateway.pipeline.buffers import ORDINARY_BYTES
 from gateway.pipeline.call import Call
 from gateway.pipeline.handler import LastChunk, Reply, Send
@@ -27,7 +29,7 @@ from gateway.telemetry.metrics import Metrics
 from gateway.upstream import headers
 from gateway.upstream.echoes import discount_echoes
 from gateway.upstream.failures import LocalFailure
-from gateway.upstream.responses import LONGEST_ERROR, UpstreamResponse
+from gateway.upstream.responses import EVENTS_CHUNK, LONGEST_ERROR, UpstreamResponse
 
 _OPENING_HOLD = 2.0
 _TRAILER_WAIT = 0.25  # for the end of a complete stream, which lets its connection be used again
@@ -70,7 +72,7 @@ class ModelAttempt:
 
     async def run(self, forwarded: Forwarded, send: Send, transport: httpx.AsyncBaseTransport) -> Reply:
         endpoint = self.target.endpoint
-        request = build_request(endpoint, self._request, self._edits, forwarded)
+        request = await in_slices(build_request(endpoint, self._request, self._edits, forwarded))
         try:
             request = await self._provider.profile.sign(request, self.credential, endpoint.dialect)
             response = await send(transport, request)
@@ -102,8 +104,8 @@ class ModelAttempt:
     async def _read(self, response: UpstreamResponse) -> Reply:
         if response.status >= 300:
             body = await response.read(LONGEST_ERROR)
-            raise self._classified(response, body) or failure(Code.UPSTREAM_UNAVAILABLE)
-        first = await response.next_chunk()
+            raise await self._classified(response, body) or failure(Code.UPSTREAM_UNAVAILABLE)
+        first = await response.next_chunk(EVENTS_CHUNK) if self._request.stream else await response.next_chunk()
         if self._request.stream and _is_events(response, first):
             return await self._open_stream(response, first)
         return await self._read_plain(response, first)
@@ -119,16 +121,13 @@ class ModelAttempt:
             self.has_output, self.meter.output_chars = True, limit
             message = f"The reply is over {limit:,} bytes."
             raise failure(Code.REQUEST_TOO_LARGE, message, hint="Ask for less, or stream.")
-        parsed = parse_reply(body)
-        # Gemini, asked for a stream without `alt=sse`, sends its chunks as one array.
-        parts = [parsed] if type(parsed) is dict else as_objects(parsed)
-        are_results = [self._request.operation.meter_reply(part, self.meter) for part in parts]
-        if not (parts and all(are_results)):
-            if error := self._classified(response, body):
+        found = await in_slices(meter_plain(self.target.endpoint.dialect, self._request.operation, body, self.meter))
+        if not found.is_result:
+            if error := await self._classified(response, body):
                 raise error
-            if not parts:
+            if not found.has_objects:
                 raise failure(Code.UPSTREAM_UNAVAILABLE, "The upstream's reply was not the JSON that was asked for.")
-        if self._request.stream and type(parsed) is dict:  # an SDK would read it as a whole stream with no events
+        if self._request.stream and found.is_object:  # an SDK would read it as a whole stream with no events
             message = "The upstream answered a request for a stream with a plain reply."
             raise failure(Code.INVALID_REQUEST, message, hint="Send the same request without stream.")
         self.has_output = True
@@ -162,7 +161,7 @@ class ModelAttempt:
                 self._metrics.first_token("model", self._provider.name, self._clock.monotonic() - self._call.started)
             if events := scanner.take():
                 yield mask(events)
-            if scanner.is_over:
+            if scanner.is_over and not scanner.is_behind:
                 break
             await self._advance(scanner, response)
         if scanner.error:
@@ -175,7 +174,10 @@ class ModelAttempt:
 
     async def _advance(self, scanner: StreamScanner, response: UpstreamResponse) -> None:
         try:
-            _scan(scanner, await response.next_chunk())
+            if not scanner.is_behind:
+                _scan(scanner, await response.next_chunk(EVENTS_CHUNK))
+            if scanner.is_behind:
+                await in_slices(scanner.catch_up())
             if len(self._splitter.rest) > ORDINARY_BYTES:
                 self._call.buffers.hold_reply(len(self._splitter.rest))
         except AgentError as error:
@@ -183,8 +185,8 @@ class ModelAttempt:
             is_kept = error.error_code is Code.TIMEOUT or isinstance(error, LocalFailure)
             scanner.fail(error if is_kept else failure(Code.STREAM_INTERRUPTED))
 
-    def _classified(self, response: UpstreamResponse, body: bytes) -> AgentError | None:
-        masked = self._redactor.mask(body)
+    async def _classified(self, response: UpstreamResponse, body: bytes) -> AgentError | None:
+        masked = await in_slices(abridged(self._redactor.mask(body)))
         return classify(response.status, response.headers, masked, now=self._clock.time(), model_call=True)
 
     def _failed(self, error: AgentError) -> AgentError:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from urllib.parse import parse_qs, unquote
 
-import msgspec
-
 from gateway.access.allowlist import entry_of
-from gateway.access.keys import mentions_key
+from gateway.access.redaction import holds_key
 from gateway.calls.http import HttpCall, HttpTarget, http_targets
+from gateway.common.slices import in_slices
 from gateway.errors import AgentError
 from gateway.errors.error import changed
+from gateway.formats.http import query_pairs
 from gateway.formats.json_body import invalid
 from gateway.formats.json_values import Json
 from gateway.identity.principal import Principal
@@ -19,7 +19,7 @@ from gateway.pipeline.services import Services
 from gateway.rules.declared import DeclaredTool
 from gateway.rules.tools import authorise_tool, check_tool_path, destination_of, tools_of
 from gateway.telemetry.tracing import SpanSubject
-from gateway.tools.arguments import invalid_arguments, read_arguments
+from gateway.tools.arguments import canonical, invalid_arguments, read_arguments
 from gateway.tools.context import read_context
 from gateway.tools.results import SHAPES, success
 from gateway.upstream import headers
@@ -34,8 +34,11 @@ _OWN_HEADERS = ((b"accept", b"application/json, */*;q=0.5"), (b"user-agent", b"g
 class ToolList(CallHandler[None]):
     def __init__(self, call: Call, services: Services) -> None:
         super().__init__(call)
-        usual = "anthropic" if b"anthropic-version" in call.downstream.headers else "openai"
-        self._format = parse_qs(call.downstream.query).get("format", [usual])[-1].lower()
+        self._format = "anthropic" if b"anthropic-version" in call.downstream.headers else "openai"
+
+    async def read(self, principal: Principal) -> None:
+        query = parse_qs("&".join(query_pairs(self.call.downstream.query)))
+        self._format = query.get("format", [self._format])[-1].lower()
 
     async def authorise(self, principal: Principal) -> Access:
         if self._format not in SHAPES:
@@ -72,14 +75,13 @@ class ToolCall(HttpCall):
     async def prepare(self, principal: Principal) -> Sequence[Target[HttpTarget]] | Reply:
         rules, tool = self.call.rules, self._tool
         assert tool is not None
-        arguments = read_arguments(self.arguments, rules.config.limits.json_depth)
+        arguments = await in_slices(read_arguments(self.arguments, rules.config.limits.json_depth))
         context = read_context(self._context, principal.context, rules.agent_of(principal).context)
-        # The same call, however it is spaced and ordered.
-        canonical = msgspec.json.encode([arguments, context], order="sorted")
-        self.watch_for_loop(principal, f"tool:{tool.name}", canonical)
-        if mentions_key(canonical.decode()):
+        identity = await in_slices(canonical([arguments, context]))
+        self.watch_for_loop(principal, f"tool:{tool.name}", identity)
+        if holds_key(identity):
             raise invalid_arguments(["They hold a gateway key, which must not go upstream."])
-        request = tool.requests.build(arguments, context)
+        request = await in_slices(tool.requests.build(arguments, context))
         check_tool_path(rules, principal, tool, request.path)
         await self.check_for_loop()
         given = [header for header in self.call.downstream.headers.items() if header[0] in _PASSED_ON]
@@ -92,15 +94,15 @@ class ToolCall(HttpCall):
     async def read_response(self, response: UpstreamResponse, target: HttpTarget) -> Reply:
         assert self._tool is not None
         body = await self.whole_body(response)
-        if failed := self.failure_in(response, body, target):
+        if failed := await self.failure_in(response, body, target):
             raise failed
-        return self.result_reply(success(body, is_lookup=self._tool.is_lookup))
+        return await self.result_reply(await in_slices(success(body, is_lookup=self._tool.is_lookup)))
 
     def release_request(self) -> None:
         super().release_request()
         self.arguments = b""
 
-    def result_reply(self, result: Json) -> Reply:
+    async def result_reply(self, result: Json) -> Reply:
         return json_reply(result)
 
     def explain(self, error: AgentError) -> AgentError:

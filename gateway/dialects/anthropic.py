@@ -2,11 +2,12 @@
 
 from gateway.billing.prices import RequestSize
 from gateway.billing.rates import Usage
-from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest, Operation, Signal, renamed, rounds_since_user
+from gateway.dialects.base import Dialect, Edits, History, Meter, ModelRequest, Operation, Signal, renamed
 from gateway.dialects.errors import kept_native, shown_message, with_native
 from gateway.dialects.openai import reported_cost
 from gateway.errors import AgentError, Category, Code
 from gateway.formats.json_body import Fields
+from gateway.formats.json_outline import LABEL, WHOLE, Shape, Text
 from gateway.formats.json_values import Json, as_count, as_object, as_objects, as_string, is_count, text_size
 from gateway.formats.sse import encode_event
 
@@ -26,6 +27,14 @@ _TYPE_OF_STATUS = {
     529: "overloaded_error",
 }
 _COMPACTION_PHRASE = "prompt is too long"
+_TURN: Shape = {"role": LABEL, "content": [{"type": LABEL}]}
+_METERED: Shape = {
+    **dict.fromkeys(("type", "error", "input_tokens"), LABEL),
+    "usage": WHOLE,
+    "message": {"usage": WHOLE},
+    "delta": Text(),
+    "content": Text(),
+}
 
 
 def _read_message(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
@@ -33,7 +42,7 @@ def _read_message(operation: Operation, fields: Fields, model: str, body_bytes: 
     size = RequestSize(
         body_bytes,
         fields.count("max_tokens"),
-        thinking_budget=fields.child("thinking").count("budget_tokens") or 0,
+        thinking_budget=fields.options("thinking").count("budget_tokens") or 0,
         tier=fields.get("speed", str),
     )
     return ModelRequest(operation, fields, model, size, bool(fields.get("stream", bool)))
@@ -52,10 +61,6 @@ def _edit(request: ModelRequest, edits: Edits) -> Json:
         request.fields.raw("tool_choice")  # a second spelling could switch them on again
         changes["tool_choice"] = {"type": "none"}
     return changes
-
-
-def _count_tool_rounds(fields: Fields) -> int:
-    return rounds_since_user(map(_turn, as_objects(fields.get("messages", list))))
 
 
 def _meter_event(event: Json, meter: Meter) -> Signal:
@@ -147,7 +152,8 @@ ANTHROPIC = Dialect(
         Operation("messages", "/messages", _read_message, _edit, _meter_reply, "chat"),
         Operation(_COUNT, f"/{_COUNT}", _read_count, _edit, _meter_reply, "count_tokens", is_free=True),
     ),
-    _count_tool_rounds,
+    History("messages", _TURN, _turn),
+    _METERED,
     _meter_event,
     _error_body,
     _error_frame,

@@ -1,6 +1,6 @@
 """What each wire format supplies, and the little that they share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -11,10 +11,12 @@ import msgspec
 
 from gateway.billing.prices import RequestSize
 from gateway.billing.rates import Usage
+from gateway.common.slices import Steps
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
 from gateway.formats.json_body import Fields, invalid
-from gateway.formats.json_values import Json
+from gateway.formats.json_outline import Shape, outlined_items
+from gateway.formats.json_values import Json, as_objects
 
 
 class Signal(Enum):
@@ -73,6 +75,18 @@ class Operation:
     meter_reply: Callable[[Json, Meter], bool]  # for a plain reply; says whether it holds an ordinary result
     trace_name: str  # its gen_ai.operation.name
     is_free: bool = False
+    # What `read` and `edit` leave undone, because it goes through an array that may be long.
+    read_items: Callable[[ModelRequest], Steps[ModelRequest]] | None = None
+    edit_items: Callable[[ModelRequest, Edits], Steps[Json]] | None = None
+
+
+@dataclass(frozen=True)
+class History:
+    """Where a request holds its conversation, and how to read one entry of it."""
+
+    field: str
+    shape: Shape  # what `turn` reads
+    turn: Callable[[Json], str]  # "user", "call", "result", or nothing
 
 
 @dataclass(frozen=True)
@@ -81,7 +95,8 @@ class Dialect:
 
     name: str
     operations: tuple[Operation, ...]
-    count_tool_rounds: Callable[[Fields], int]  # how often the model has called tools since the user last spoke
+    history: History
+    metered: Shape  # all that `meter_event` and each `meter_reply` read
     meter_event: Callable[[Json, Meter], Signal]
     error_body: Callable[[AgentError, Json], Json]  # given the error document
     error_frame: Callable[[AgentError, Json, Meter], bytes]  # ends a stream that has begun
@@ -89,13 +104,24 @@ class Dialect:
     key_header: str = "authorization"
     ends_with_done: bool = False
 
-    def read(self, operation_name: str, fields: Fields, body_bytes: int, path_model: str | None) -> ModelRequest:
+    def read(self, operation_name: str, fields: Fields, body_bytes: int, path_model: str | None) -> Steps[ModelRequest]:
         """`path_model` is the model that the path names, if it does."""
         operation = self._by_name.get(operation_name)
         if operation is None:
             hint = f"Use {', '.join(self._by_name)}."
             raise failure(Code.NOT_FOUND, "The gateway does not serve that method.", hint=hint)
-        return operation.read(operation, fields, _model_of(fields, path_model), body_bytes)
+        request = operation.read(operation, fields, _model_of(fields, path_model), body_bytes)
+        return (yield from operation.read_items(request)) if operation.read_items else request
+
+    def count_tool_rounds(self, fields: Fields) -> Steps[int]:
+        """How often the model has called tools since the user last spoke. Parallel calls are one round."""
+        entries, rounds, previous = fields.array(self.history.field), 0, ""
+        for batch in outlined_items(entries, self.history.shape) if entries else ():
+            for turn in filter(None, map(self.history.turn, as_objects(batch))):
+                rounds = 0 if turn == "user" else rounds + (turn == "call" and previous != "call")
+                previous = turn
+            yield
+        return rounds
 
     @cached_property
     def _by_name(self) -> dict[str, Operation]:
@@ -113,15 +139,3 @@ def _model_of(fields: Fields, from_path: str | None) -> str:
 
 def renamed(request: ModelRequest, edits: Edits) -> Json:
     return {} if request.fields.get("model", str) == edits.model else {"model": edits.model}
-
-
-def rounds_since_user(turns: Iterable[str]) -> int:
-    """Counts runs of "call" after the last "user". Parallel calls are one round; a "result" ends it."""
-    rounds, previous = 0, ""
-    for turn in turns:
-        if turn == "user":
-            rounds = 0
-        elif turn == "call" and previous != "call":
-            rounds += 1
-        previous = turn or previous
-    return rounds

@@ -1,14 +1,20 @@
 """Google's Gemini API. It accepts each field in camelCase or snake_case."""
 
+import io
+
+import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
 from gateway.billing.prices import RequestSize
 from gateway.billing.rates import Usage
-from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest, Operation, Signal, rounds_since_user
+from gateway.common.slices import Steps
+from gateway.dialects.base import Dialect, Edits, History, Meter, ModelRequest, Operation, Signal
 from gateway.dialects.errors import kept_native, shown_message, with_native
 from gateway.errors import AgentError, Category
-from gateway.formats.json_body import Fields
+from gateway.formats.json_body import Fields, invalid
+from gateway.formats.json_outline import LABEL, WHOLE, Shape, Text
+from gateway.formats.json_spans import Child, batches, span_of, write_members
 from gateway.formats.json_values import Json, as_count, as_object, as_objects, as_string, is_count, text_size
 from gateway.formats.sse import encode_event
 
@@ -29,11 +35,21 @@ _STATUS_NAMES = {
     504: "DEADLINE_EXCEEDED",
 }
 _COMPACTION_PHRASE = "exceeds the maximum number of tokens allowed"
+_MOST_IN_BATCH = 2048  # Google takes 100
+_RAW_ITEMS, _RAW_MEMBERS = msgspec.json.Decoder(list[Raw]).decode, msgspec.json.Decoder(dict[str, Raw]).decode
+_CALLS, _CALL_RESULTS = {"functionCall", "function_call"}, {"functionResponse", "function_response"}
+_TURN: Shape = {"role": LABEL, "parts": [dict.fromkeys(_CALLS | _CALL_RESULTS, LABEL)]}
+_METERED: Shape = {
+    **dict.fromkeys((*_RESULTS, "error"), LABEL),
+    "usageMetadata": WHOLE,
+    "promptFeedback": {"blockReason": LABEL},
+    "candidates": [{"finishReason": LABEL, "content": Text(), "groundingMetadata": {"webSearchQueries": LABEL}}],
+}
 
 
 def _read_generation(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
     config = fields.child(fields.spelling(*_CONFIG))
-    thinking = config.child(config.spelling("thinkingConfig", "thinking_config"))
+    thinking = config.options(config.spelling("thinkingConfig", "thinking_config"))
     size = RequestSize(
         body_bytes,
         config.count(config.spelling(*_LIMIT)) or None,
@@ -52,9 +68,23 @@ def _read_input_only(operation: Operation, fields: Fields, model: str, body_byte
     return ModelRequest(operation, fields, model, RequestSize(body_bytes, 0, prompts=None))
 
 
-def _edit_batch(request: ModelRequest, edits: Edits) -> Json:
-    items = as_objects(request.fields.get("requests", list))
-    return {**_edit(request, edits), "requests": [{**item, "model": f"models/{edits.model}"} for item in items]}
+def _edit_batch(request: ModelRequest, edits: Edits) -> Steps[Json]:
+    request.fields.expect_array("requests")
+    given, named = request.fields.array("requests"), msgspec.json.encode(f"models/{edits.model}")
+    edited, count = io.BytesIO(), 0
+    edited.write(b"[")
+    for batch in batches(given, _RAW_ITEMS) if given else ():
+        items = [batch.value] if isinstance(batch, Child) else map(span_of, batch)
+        for item in items:
+            if (count := count + 1) > _MOST_IN_BATCH:
+                raise invalid(f"requests holds more than {_MOST_IN_BATCH:,} items.", "Send smaller batches.")
+            if item.opener == "{":
+                edited.write(b"," * (edited.tell() > 1))
+                yield from write_members(edited, item, {"model"}, _RAW_MEMBERS, msgspec.json.encode)
+                edited.write(b'"model":%s}' % named)
+            yield
+    edited.write(b"]")
+    return {"requests": Raw(edited.getvalue())}
 
 
 def _edit(request: ModelRequest, edits: Edits) -> Json:
@@ -72,11 +102,6 @@ def _edit(request: ModelRequest, edits: Edits) -> Json:
         calling = config.spelling("functionCallingConfig", "function_calling_config")
         changes[name] = Raw(config.edited({calling: {"mode": "NONE"}}))
     return changes
-
-
-def _count_tool_rounds(fields: Fields) -> int:
-    contents = fields.get("contents", list) if fields.is_array("contents") else None
-    return rounds_since_user(map(_turn, as_objects(contents)))
 
 
 def _meter_event(event: Json, meter: Meter) -> Signal:
@@ -146,9 +171,9 @@ def _of(usage: Json, details: str, modality: str) -> int:
 
 def _turn(content: Json) -> str:
     kinds = {name for part in as_objects(content.get("parts")) for name in part}
-    if kinds & {"functionCall", "function_call"}:
+    if kinds & _CALLS:
         return "call"
-    if kinds & {"functionResponse", "function_response"}:
+    if kinds & _CALL_RESULTS:
         return "result"
     return "user" if content.get("role", "user") == "user" else ""
 
@@ -167,9 +192,10 @@ GEMINI = Dialect(
         Operation("embedContent", _PATH + "embedContent",
                   _read_input_only, _edit, _meter_reply, "embeddings"),
         Operation("batchEmbedContents", _PATH + "batchEmbedContents",
-                  _read_input_only, _edit_batch, _meter_reply, "embeddings"),
+                  _read_input_only, _edit, _meter_reply, "embeddings", edit_items=_edit_batch),
     ),
-    _count_tool_rounds,
+    History("contents", _TURN, _turn),
+    _METERED,
     _meter_event,
     _error_body,
     _error_frame,

@@ -1,22 +1,32 @@
 """OpenAI's chat completions, completions and embeddings."""
 
 from decimal import Decimal
-from typing import Any
 
+import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
 from gateway.billing.prices import RequestSize
 from gateway.billing.rates import Usage
-from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest, Operation, Signal, renamed, rounds_since_user
+from gateway.common.slices import Steps
+from gateway.dialects.base import Dialect, Edits, History, Meter, ModelRequest, Operation, Signal, renamed
 from gateway.dialects.errors import kept_native, shown_message, with_native
 from gateway.errors import AgentError, Category, Code
 from gateway.formats.json_body import Fields
+from gateway.formats.json_outline import LABEL, WHOLE, Shape, Text
+from gateway.formats.json_spans import Child, batches
 from gateway.formats.json_values import Json, as_count, as_object, as_objects, as_string, is_count, text_size
 from gateway.formats.sse import encode_event
 
 _LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
 _MOST_CHOICES = 1024
+_RAW_ITEMS = msgspec.json.Decoder(list[Raw]).decode
+_TURN: Shape = dict.fromkeys(("role", "tool_calls", "function_call"), LABEL)
+_METERED: Shape = {
+    **dict.fromkeys(("error", "object", "data", "service_tier"), LABEL),
+    "usage": WHOLE,
+    "choices": [{"index": LABEL, "finish_reason": LABEL, "delta": Text(), "message": Text(), "text": Text()}],
+}
 _TYPE_OF_CATEGORY = {
     Category.TRANSIENT: "server_error",
     Category.RATE_LIMITED: "rate_limit_error",
@@ -31,30 +41,22 @@ _CODE_OF_CATEGORY = {
 }
 
 
-def _read_chat(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
-    return _read_generation(operation, fields, model, body_bytes, prompts=1)
-
-
-def _read_completion(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
-    return _read_generation(operation, fields, model, body_bytes, _count_prompts(fields))
-
-
 def _read_embedding(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
     return ModelRequest(operation, fields, model, RequestSize(body_bytes, output_limit=0, prompts=None))
 
 
-def _read_generation(operation: Operation, fields: Fields, model: str, body_bytes: int, prompts: int) -> ModelRequest:
+def _read_generation(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
     fields.expect_array("messages")
     limits = [limit for name in _LIMIT_FIELDS if (limit := fields.count(name)) is not None]
     size = RequestSize(
         body_bytes,
         output_limit=max(limits) if limits and all(limits) else None,  # some servers read 0 as no limit
-        answers=max(fields.count("n", 1) or 1, fields.count("best_of", 1) or 1) * prompts,
-        prompts=prompts,
+        answers=max(fields.count("n", 1) or 1, fields.count("best_of", 1) or 1),
+        prompts=1,
         tier=fields.get("service_tier", str),
     )
     stream = bool(fields.get("stream", bool))
-    wants_usage = stream and bool(fields.child("stream_options").get("include_usage", bool))
+    wants_usage = stream and bool(fields.options("stream_options").get("include_usage", bool))
     return ModelRequest(operation, fields, model, size, stream, wants_usage)
 
 
@@ -65,7 +67,7 @@ def _edit_completion(request: ModelRequest, edits: Edits) -> Json:
 def _edit(request: ModelRequest, edits: Edits) -> Json:
     fields, changes = request.fields, renamed(request, edits)
     if request.stream and edits.ask_for_usage and not request.wants_usage:
-        changes["stream_options"] = Raw(fields.child("stream_options").edited({"include_usage": True}))
+        changes["stream_options"] = Raw(fields.options("stream_options").edited({"include_usage": True}))
     if edits.output_limit is not None:
         for name in [name for name in _LIMIT_FIELDS if fields.raw(name) is not None] or [edits.limit_field]:
             changes[name] = min(edits.output_limit, fields.count(name) or edits.output_limit)
@@ -73,13 +75,10 @@ def _edit(request: ModelRequest, edits: Edits) -> Json:
         offered = (("tools", "tool_choice"), ("functions", "function_call"))
         for tools, choice in offered:
             fields.raw(choice)  # a second spelling could switch them on again
-            if fields.get(tools, list):
+            fields.expect_array(tools)
+            if fields.array(tools):
                 changes[choice] = "none"
     return changes
-
-
-def _count_tool_rounds(fields: Fields) -> int:
-    return rounds_since_user(map(_turn, as_objects(fields.get("messages", list))))
 
 
 def _meter_event(event: Json, meter: Meter) -> Signal:
@@ -90,7 +89,7 @@ def _meter_event(event: Json, meter: Meter) -> Signal:
     choices = as_objects(event.get("choices"))
     if not choices:
         return Signal.USAGE if event.get("usage") else Signal.OPENING
-    signal = Signal.OPENING
+    signal, has_changed = Signal.OPENING, False
     for choice in choices:
         size = text_size(choice.get("delta") or choice.get("text"))
         reason = choice.get("finish_reason")
@@ -101,8 +100,9 @@ def _meter_event(event: Json, meter: Meter) -> Signal:
             signal = Signal.CONTENT
         index = as_count(choice.get("index")) % _MOST_CHOICES
         if reason or index not in meter.notes:
-            meter.notes[index] = bool(reason)
-            meter.may_end = all(meter.notes.values())
+            meter.notes[index], has_changed = bool(reason), True
+    if has_changed:
+        meter.may_end = all(meter.notes.values())
     # Some servers report a running total on every chunk.
     meter.usage_is_final = meter.usage_is_final and meter.may_end
     return signal
@@ -159,9 +159,16 @@ def _note_usage(reply: Json, meter: Meter) -> None:
     meter.usage_is_final = True
 
 
-def _count_prompts(fields: Fields) -> int:
-    prompts: list[Any] = (fields.get("prompt", list) or []) if fields.is_array("prompt") else []
-    return len(prompts) if prompts and not isinstance(prompts[0], int) else 1
+def _count_prompts(request: ModelRequest) -> Steps[ModelRequest]:
+    """Each prompt gets its own answers. An array of numbers is one prompt, as tokens."""
+    given, prompts = request.fields.array("prompt"), 0
+    for batch in batches(given, _RAW_ITEMS) if given else ():
+        if not prompts and isinstance(batch, list) and bytes(batch[0]).isdigit():
+            break
+        prompts += 1 if isinstance(batch, Child) else len(batch)
+        yield
+    size = request.size
+    return replace(request, size=replace(size, answers=size.answers * prompts, prompts=prompts)) if prompts else request
 
 
 def _turn(message: Json) -> str:
@@ -173,11 +180,20 @@ def _turn(message: Json) -> str:
 OPENAI = Dialect(
     "openai",
     (
-        Operation("chat/completions", "/chat/completions", _read_chat, _edit, _meter_reply, "chat"),
-        Operation("completions", "/completions", _read_completion, _edit_completion, _meter_reply, "text_completion"),
+        Operation("chat/completions", "/chat/completions", _read_generation, _edit, _meter_reply, "chat"),
+        Operation(
+            "completions",
+            "/completions",
+            _read_generation,
+            _edit_completion,
+            _meter_reply,
+            "text_completion",
+            read_items=_count_prompts,
+        ),
         Operation("embeddings", "/embeddings", _read_embedding, renamed, _meter_reply, "embeddings"),
     ),
-    _count_tool_rounds,
+    History("messages", _TURN, _turn),
+    _METERED,
     _meter_event,
     openai_error,
     _error_frame,

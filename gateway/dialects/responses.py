@@ -2,10 +2,11 @@
 
 from gateway.billing.prices import RequestSize
 from gateway.billing.rates import Usage
-from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest, Operation, Signal, renamed, rounds_since_user
+from gateway.dialects.base import Dialect, Edits, History, Meter, ModelRequest, Operation, Signal, renamed
 from gateway.dialects.openai import openai_error, reported_cost
 from gateway.errors import AgentError, Category, Code
 from gateway.formats.json_body import Fields
+from gateway.formats.json_outline import ID, LABEL, OTHER_TEXT, WHOLE, Shape, Text
 from gateway.formats.json_values import Json, as_count, as_object, as_objects, as_string, is_count, text_size
 from gateway.formats.sse import encode_event
 
@@ -21,6 +22,14 @@ _SIGNALS = {
     "response.failed": Signal.FAILURE,
     "error": Signal.FAILURE,
 }
+_TURN: Shape = {"type": LABEL, "role": LABEL}
+_RESPONSE: dict[str, Shape] = {
+    **dict.fromkeys(("status", "error", "service_tier"), LABEL),
+    "id": ID,
+    "usage": WHOLE,
+    "output": [{"type": LABEL, OTHER_TEXT: Text(2)}],
+}
+_METERED: Shape = {**_RESPONSE, "response": _RESPONSE, "type": LABEL, "delta": Text(0)}
 
 
 def _read(operation: Operation, fields: Fields, model: str, body_bytes: int) -> ModelRequest:
@@ -46,18 +55,13 @@ def _edit(request: ModelRequest, edits: Edits) -> Json:
     return changes
 
 
-def _count_tool_rounds(fields: Fields) -> int:
-    items = fields.get("input", list) if fields.is_array("input") else None
-    return rounds_since_user(map(_turn, as_objects(items)))
-
-
 def _meter_event(event: Json, meter: Meter) -> Signal:
     if "response" in event:
         _note(as_object(event["response"]), meter)
     if event.get("error"):
         return Signal.FAILURE
     kind = as_string(event.get("type"))
-    meter.output_chars += len(as_string(event.get("delta")))
+    meter.output_chars += text_size(event.get("delta"), 0)
     return _SIGNALS.get(kind, Signal.CONTENT if kind.startswith("response.") else Signal.OPENING)
 
 
@@ -125,7 +129,8 @@ RESPONSES = Dialect(
         Operation("responses", "/responses", _read, _edit, _meter_reply, "chat"),
         Operation("responses/compact", "/responses/compact", _read, renamed, _meter_reply, "chat"),  # takes no limit
     ),
-    _count_tool_rounds,
+    History("input", _TURN, _turn),
+    _METERED,
     _meter_event,
     openai_error,
     _error_frame,

@@ -9,45 +9,42 @@ from gateway.errors.error import failure
 READABLE = ("gzip", "x-gzip", "deflate")
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _MOST_AT_ONCE = 2**17
+_INPUT_AT_ONCE = 2**13  # empty blocks and members cost time, and give no output to stop at
 
 
 class Decoder:
     def __init__(self, encoding: str) -> None:
         self._encoding = encoding
         self._member: Any = None  # a gzip body may be several, one after another
-        self._waiting = b""
+        self._waiting = memoryview(b"")
+        self.needs_input = True
 
     def feed(self, chunk: bytes) -> None:
+        """Call it when it `needs_input`."""
         if self._encoding not in READABLE:  # it could not be metered, or searched for secrets
             message = "The call was made, but its reply has a Content-Encoding that the gateway did not ask for."
             raise failure(Code.UPSTREAM_REJECTED, message)
-        self._waiting += chunk
+        self._waiting, self.needs_input = memoryview(chunk), not chunk
 
     def take(self) -> bytes:
         """Empty when it needs more."""
-        while self._member or self._waiting:
-            member = self._member = self._member or zlib.decompressobj(_GZIP_OR_ZLIB)
-            try:
-                plain: bytes = member.decompress(self._waiting, _MOST_AT_ONCE)
-            except zlib.error:
-                raise failure(Code.STREAM_INTERRUPTED, "The upstream's reply could not be decoded.") from None
-            self._member, self._waiting = (None, member.unused_data) if member.eof else (member, member.unconsumed_tail)
-            if plain or self._member:
-                return plain
-        return b""
+        plain = b""
+        while not (plain or self.needs_input):
+            plain = self.step()
+        return plain
+
+    def step(self, most: int = _MOST_AT_ONCE) -> bytes:
+        """Short work, which may give nothing. Call it until it `needs_input`."""
+        member, given = self._member or zlib.decompressobj(_GZIP_OR_ZLIB), self._waiting[:_INPUT_AT_ONCE]
+        try:
+            plain: bytes = member.decompress(given, most)
+        except zlib.error:
+            raise failure(Code.STREAM_INTERRUPTED, "The upstream's reply could not be decoded.") from None
+        unread = member.unused_data if member.eof else member.unconsumed_tail
+        self._member, self._waiting = None if member.eof else member, self._waiting[len(given) - len(unread) :]
+        self.needs_input = not self._waiting and (member.eof or len(plain) < most)
+        return plain
 
     def end(self) -> None:
         if self._member:
             raise failure(Code.STREAM_INTERRUPTED)
-
-
-def decompressed(body: bytes, limit: int) -> bytes:
-    """A whole body, or its first `limit` bytes and one more. Raises ValueError if it is cut or not compressed."""
-    decoder = zlib.decompressobj(_GZIP_OR_ZLIB)
-    try:
-        plain = decoder.decompress(body, limit + 1)
-    except zlib.error:
-        raise ValueError from None
-    if len(plain) <= limit and (not decoder.eof or decoder.unused_data):
-        raise ValueError
-    return plain

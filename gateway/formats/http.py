@@ -13,6 +13,8 @@ Headers = list[tuple[bytes, bytes]]  # names are in lower case, as in ASGI
 
 _USUALLY_BODILESS = ("GET", "HEAD", "OPTIONS", "TRACE")
 _LONGEST_CACHED_URL = 500
+_MOST_OPTIONS = 200
+_MOST_PARAMETERS, _LONGEST_READ_QUERY = 200, 2**13
 
 
 def new_request(
@@ -37,8 +39,16 @@ def new_request(
 
 def connection_options(headers: Iterable[tuple[bytes, bytes]]) -> list[bytes]:
     """The headers that `Connection` names. They are for this hop alone."""
-    values = [value for name, value in headers if name == b"connection"]
-    return [option.strip() for value in values for option in value.lower().split(b",")]
+    values = b",".join([value for name, value in headers if name == b"connection"]).lower()
+    return [option.strip() for option in values.split(b",", _MOST_OPTIONS)[:_MOST_OPTIONS]] if values else []
+
+
+def query_pairs(query: str) -> list[str]:
+    """Of a query that the gateway has to read. One that it only relays has no such limits."""
+    if len(query) > _LONGEST_READ_QUERY or query.count("&") >= _MOST_PARAMETERS:
+        message = f"The query is over {_LONGEST_READ_QUERY:,} bytes, or has over {_MOST_PARAMETERS} parameters."
+        raise failure(Code.REQUEST_TOO_LARGE, message, hint="Shorten the URL.", status=414)
+    return query.split("&")
 
 
 def _parsed_url(url: str) -> tuple[httpx.URL, bytes]:

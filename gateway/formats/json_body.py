@@ -1,30 +1,26 @@
 """Reads the few fields of a JSON request that the gateway decides on, and edits them without touching the rest."""
 
 import codecs
-from array import array
-from collections import deque
-from collections.abc import Iterator
-from itertools import accumulate
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw
 
+from gateway.common.slices import Steps, at_once
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
+from gateway.formats.json_spans import Span, span_of
+from gateway.formats.json_structure import is_deeper_than
+from gateway.formats.text import check_utf8
 
 T = TypeVar("T")
 
 BODY = "The request body"
 _MOST_FIELDS = 1000
+LONGEST_STRING = 2**16  # of a field that the gateway reads, and of one object's names together
 _LARGEST_COUNT = 2**31
 _TYPE_NAMES: dict[type, str] = {str: "a string", int: "an integer", bool: "true or false", list: "an array"}
-_PIECE = 2**15
-# For measuring depth. Brackets become +1 and -1 as signed bytes. A quote becomes n and whatever else may follow a
-# backslash becomes t, so that Python's own unescaping leaves an n only where a string begins or ends.
-_MEANINGFUL = b'[{]}"/bfnrtu\\'
-_SKELETON = bytes.maketrans(_MEANINGFUL, b"\x01\x01\xff\xffnttttttt\\")
-_MEANINGLESS = bytes(set(range(256)) - set(_MEANINGFUL))
+_LONGEST_GLANCED_AT = 8192
 
 
 class _Name(str):
@@ -41,7 +37,7 @@ class Fields:
         self._body = body
         self._prefix = prefix
         self._spellings: dict[str, list[str]] = {}
-        self._count = 0
+        self._count = self._name_chars = 0
         try:
             self._members: dict[str, Raw] = msgspec.json.decode(body, type=_MEMBERS, dec_hook=self._note)
         except msgspec.ValidationError:
@@ -51,6 +47,9 @@ class Fields:
         self._count += 1
         if self._count > _MOST_FIELDS:
             raise invalid(f"The request has more than {_MOST_FIELDS} fields in one object.")
+        self._name_chars += len(name)
+        if self._name_chars > LONGEST_STRING:
+            raise invalid(f"The field names of one object in the request are over {LONGEST_STRING:,} characters.")
         self._spellings.setdefault(name.casefold(), []).append(name)
         return _Name(name)
 
@@ -74,7 +73,8 @@ class Fields:
         return (present or names)[0]
 
     def get(self, name: str, kind: type[T]) -> T | None:
-        value = self.raw(name)
+        """`kind` is a type of scalar."""
+        value = self._short(name, kind)
         try:
             return None if value is None else msgspec.json.decode(value, type=kind)
         except msgspec.ValidationError:
@@ -99,9 +99,20 @@ class Fields:
         if not self.is_array(name) and self.raw(name) is not None:
             raise self._wrong_type(name, list)
 
+    def array(self, name: str) -> Span | None:
+        """The field, if it is an array that has items."""
+        value = self.raw(name)
+        span = None if value is None else span_of(value)
+        return span if span and span.opener == "[" and not span.is_empty else None
+
     def child(self, name: str) -> "Fields":
         value = self.raw(name)
         return Fields(b"{}" if value is None else value, f"{self._prefix}{name}.")
+
+    def options(self, name: str) -> "Fields":
+        """A `child` that holds only a few settings."""
+        self._short(name, dict)
+        return self.child(name)
 
     def edited(self, changes: dict[str, Any]) -> bytes:
         if not changes:
@@ -109,11 +120,23 @@ class Fields:
         members = dict(zip(map(str, self._members), self._members.values(), strict=True))
         return msgspec.json.encode(members | changes)
 
+    def _short(self, name: str, kind: type) -> Raw | None:
+        value = self.raw(name)
+        if value is not None and len(value) > LONGEST_STRING:
+            wanted = _TYPE_NAMES.get(kind, "an object")
+            raise invalid(f"{self._prefix}{name} must be {wanted}, of at most {LONGEST_STRING:,} bytes.")
+        return value
+
     def _wrong_type(self, name: str, kind: type) -> AgentError:
         return invalid(f"{self._prefix}{name} must be {_TYPE_NAMES.get(kind, 'an object')}.")
 
 
 def read_object(body: bytes, max_depth: int, subject: str = BODY) -> Fields:
+    """For a body that is known to be short."""
+    return at_once(read_fields(body, max_depth, subject))
+
+
+def read_fields(body: bytes, max_depth: int, subject: str = BODY) -> Steps[Fields]:
     """The request's top-level fields, once the whole body is known to be JSON of a bearable depth.
 
     `subject` is what errors call the body.
@@ -122,10 +145,11 @@ def read_object(body: bytes, max_depth: int, subject: str = BODY) -> Fields:
     if not body or body.isspace():
         raise invalid(f"{subject} is empty.", "Send a JSON object.")
     try:
-        if not body.isascii():
-            deque(codecs.iterdecode(_pieces(body), "utf-8"), maxlen=0)
+        yield from check_utf8(body)
         fields = Fields(body, subject=subject)
-        too_deep = _is_deeper_than(max_depth, body)
+        yield
+        is_shallow = len(body) < _LONGEST_GLANCED_AT and body.count(b"{") + body.count(b"[") <= max_depth
+        too_deep = not is_shallow and (yield from is_deeper_than(max_depth, body))
     except UnicodeError:
         raise invalid(f"{subject} is not valid JSON: it is not UTF-8.") from None
     except msgspec.DecodeError as error:
@@ -139,26 +163,3 @@ def read_object(body: bytes, max_depth: int, subject: str = BODY) -> Fields:
 
 def invalid(message: str, hint: str | None = None) -> AgentError:
     return failure(Code.INVALID_REQUEST, message, hint=hint)
-
-
-def _is_deeper_than(limit: int, body: bytes) -> bool:
-    """For valid JSON. Every step runs in C: a loop over the bytes would cost more than the rest of the call."""
-    if len(body) < 8192 and body.count(b"{") + body.count(b"[") <= limit:
-        return False
-    structure = b"".join(_brackets_and_quotes(body)).replace(b"nn", b"")
-    outside_strings = b"".join(structure.split(b"n")[::2])
-    return max(accumulate(array("b", outside_strings)), default=0) > limit
-
-
-def _brackets_and_quotes(body: bytes) -> Iterator[bytes]:
-    open_escape = b""
-    for piece in _pieces(body):
-        skeleton = open_escape + piece.translate(_SKELETON, _MEANINGLESS)
-        complete = skeleton.rstrip(b"\\")
-        open_escape = b"\\" * ((len(skeleton) - len(complete)) % 2)
-        yield codecs.escape_decode(complete)[0].translate(None, b"t\t\n\\")
-
-
-def _pieces(body: bytes) -> Iterator[bytes]:
-    """Work on pieces that fit the processor's cache is up to three times as fast, and needs no second copy."""
-    return (body[start : start + _PIECE] for start in range(0, len(body), _PIECE))

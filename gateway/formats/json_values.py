@@ -9,14 +9,31 @@ from gateway.errors.values import as_object as as_object
 
 Json = dict[str, Any]
 
+SMALL = 2**13  # built as Python objects, JSON can take 45 times its size
+
 _LARGEST_COUNT = 10**9
+_LARGEST_BUILT, _MOST_BUILT_VALUES = 2**18, 4000
+# msgspec's own reading of floats takes a hundred times as long for 1e300 as for 1.5.
+_decode = msgspec.json.Decoder(float_hook=float).decode
+_NOT_SEPARATORS = bytes(set(range(256)) - set(b",[{"))
+
+
+class TextSize(int):
+    """Stands for output that was measured, and not kept."""
+
+
+def is_cheap_to_build(data: bytes) -> bool:
+    """Whether it may be given to `parse_reply`. Anything else is read as an outline."""
+    if len(data) <= SMALL:
+        return True
+    return len(data) <= _LARGEST_BUILT and len(data.translate(None, _NOT_SEPARATORS)) <= _MOST_BUILT_VALUES
 
 
 def parse_reply(data: bytes) -> Any:
     """An upstream's JSON, or None if it is not JSON."""
     try:
         try:
-            return msgspec.json.decode(data)
+            return _decode(data)
         except ValueError:
             # Model servers do send -Infinity as a logprob, and half a surrogate pair as a token. SDKs accept both.
             return json.loads(data.decode(errors="replace"))
@@ -52,4 +69,4 @@ def text_size(value: Any, depth: int = 4) -> int:
         return size
     if depth and type(value) is list:
         return sum(text_size(item, depth - 1) for item in value)
-    return 0
+    return value if type(value) is TextSize else 0

@@ -1,11 +1,16 @@
 """Server-sent events: cuts a byte stream into whole events, wherever its chunks end."""
 
 import re
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import msgspec
 
+from gateway.common.slices import Steps
+
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
+_LINE_END = re.compile(rb"[\r\n]")
+_BATCH = 2**12
 _PASSIVE_FIELDS = (b"", b"id", b"retry")
 
 
@@ -34,8 +39,9 @@ class Splitter:
         rest += chunk
         events, start = [], 0
         for blank in _BLANK_LINE.finditer(rest, searched):
-            events.append(bytes(rest[start : blank.end()]))
-            start = blank.end()
+            end = blank.end()  # a slice of the buffer would be one more copy of a large event
+            events.append(bytes(rest[start:end] if end - start < _BATCH else memoryview(rest)[start:end]))
+            start = end
         del rest[:start]
         return events
 
@@ -58,3 +64,42 @@ def parse_event(raw: bytes) -> Event:
         elif field not in _PASSIVE_FIELDS:
             stray.append(line)
     return Event(b"\n".join(data).strip(), name, b"\n".join(stray).strip())
+
+
+def parse_large_event(raw: bytes) -> Steps[Event]:
+    """The same as `parse_event`, however many lines it has."""
+    data, stray, name = bytearray(), bytearray(), b""
+    for lines in line_batches(raw):
+        for line in lines:
+            field = bytes(line[:6]).partition(b":")[0]
+            if field == b"data":
+                data += line[5:]
+                data += b"\n"
+            elif field == b"event":
+                name = bytes(line[6:]).strip()
+            elif field not in _PASSIVE_FIELDS:
+                stray += line
+                stray += b"\n"
+        yield
+    return Event(_stripped(data), name, _stripped(stray))
+
+
+def line_batches(raw: bytes) -> Iterator[list[bytes] | list[memoryview]]:
+    """An event's lines, a few at a time. A long one comes alone, and is not copied. Blank ones may be added."""
+    start = 0
+    while start < len(raw):
+        end = max(raw.rfind(b"\n", start, start + _BATCH), raw.rfind(b"\r", start, start + _BATCH))
+        if end >= 0:
+            yield raw[start:end].splitlines()
+        else:
+            found = _LINE_END.search(raw, start)
+            end = found.start() if found else len(raw)
+            yield [memoryview(raw)[start:end]]
+        start = end + 1
+
+
+def _stripped(text: bytearray) -> bytes:
+    """It empties `text`, so that a large event is not held once more."""
+    copy = bytes(memoryview(text)[:-1])
+    text.clear()
+    return copy.strip()

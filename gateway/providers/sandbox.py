@@ -4,20 +4,24 @@ import base64
 import hashlib
 import re
 import struct
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 import httpx
 import msgspec
 
 from gateway.common.clock import Clock
+from gateway.common.slices import Steps, in_slices
 from gateway.dialects import DIALECTS
 from gateway.dialects.base import Dialect, ModelRequest
 from gateway.errors import Code
 from gateway.errors.catalogue import CATALOGUE
 from gateway.errors.error import failure
 from gateway.formats.json_body import Fields
+from gateway.formats.json_build import build, check_buildable
+from gateway.formats.json_spans import span_of
 from gateway.formats.json_values import Json, as_objects, as_string
 from gateway.formats.sse import encode_event
 
@@ -27,6 +31,9 @@ _PATHS = [
     for dialect in DIALECTS.values()
     for operation in dialect.operations
 ]
+T = TypeVar("T")
+
+_SUBJECT = "A request to the sandbox"
 _LONGEST_ECHO = 16_000
 _MOST_EMBEDDINGS = 2048
 
@@ -37,10 +44,8 @@ class Echo(NamedTuple):
     text: str
     input_tokens: int
     request: ModelRequest
-
-    @property
-    def words(self) -> list[str]:
-        return re.findall(r"\S+\s*|\s+", self.text) or [""]
+    words: list[str]
+    vectors: list[list[float]]  # one for each input, if it asks for several embeddings
 
     @property
     def output_tokens(self) -> int:
@@ -57,14 +62,20 @@ class SandboxTransport(httpx.AsyncBaseTransport):
         path = request.url.raw_path.decode().partition("?")[0]
         pattern, dialect, operation = next(entry for entry in _PATHS if entry[0].search(path))
         model = unquote(pattern.findall(path)[0]) if pattern.groups else None
-        fields, size = Fields(await request.aread()), request.extensions["request_bytes"]
-        asked = dialect.read(operation, fields, size, model)
-        body = _answer(dialect, asked, request.extensions["request_id"], self._clock.time())
+        sent = await request.aread()
+        fields = await in_slices(_read(sent))
+        asked = await in_slices(dialect.read(operation, fields, request.extensions["request_bytes"], model))
+        body = await in_slices(_answer(dialect, asked, request.extensions["request_id"], self._clock.time()))
         kind = "text/event-stream" if asked.stream else "application/json"
         return httpx.Response(200, headers={"content-type": kind}, stream=httpx.ByteStream(body))
 
 
-def _answer(dialect: Dialect, request: ModelRequest, request_id: str, now: float) -> bytes:
+def _read(body: bytes) -> Steps[Fields]:
+    yield from check_buildable(body, _SUBJECT)
+    return Fields(body)
+
+
+def _answer(dialect: Dialect, request: ModelRequest, request_id: str, now: float) -> Steps[bytes]:
     """A reply's body, plain or streamed as the request asks. Raises the error that the model names."""
     name = request.model.upper().replace("-", "_")
     is_cut = request.stream and name == Code.STREAM_INTERRUPTED
@@ -73,28 +84,44 @@ def _answer(dialect: Dialect, request: ModelRequest, request_id: str, now: float
     if name != "ECHO" and not is_cut:
         hint = "Use sandbox/echo, or sandbox/ and an error code, such as sandbox/TIMEOUT."
         raise failure(Code.MODEL_NOT_FOUND, "The sandbox has no such model.", hint=hint)
-    prompt = _last_text([_value(request, name) for name in ("prompt", "content", "contents", "input", "messages")])
-    echo = Echo(request_id, int(now), prompt[:_LONGEST_ECHO], request.size.input_bytes // 4, request)
+    given = {}
+    for field in ("requests", "prompt", "content", "contents", "input", "messages"):
+        raw = request.fields.raw(field)
+        given[field] = None if raw is None else (yield from build(span_of(raw), _SUBJECT))
+    vectors = yield from _vectors(request.operation.name, given.pop("requests"), given["input"])
+    text = (yield from _last_text(list(given.values())))[:_LONGEST_ECHO]
+    words = re.findall(r"\S+\s*|\s+", text) or [""]
+    echo = Echo(request_id, int(now), text, request.size.input_bytes // 4, request, words, vectors)
+    yield
     if request.operation.name in _OTHER_OPERATIONS:
         return msgspec.json.encode(_OTHER_OPERATIONS[request.operation.name](echo))
     plain, streamed = _GENERATORS[dialect.name]
     if not request.stream:
         return msgspec.json.encode(plain(echo))
-    events = list(streamed(echo))
+    events = yield from _collected(streamed(echo))
     return b"".join(events[: -3 if dialect.ends_with_done else -1] if is_cut else events)
 
 
-def _value(request: ModelRequest, name: str) -> Any:
-    value: Any = request.fields.get(name, object)
-    return value
+def _last_text(value: Any) -> Steps[str]:
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict) and value.get("role") not in ("system", "developer"):
+            pending += [value[name] for name in ("text", "parts", "content") if name in value]
+        elif text := as_string(value):
+            return text
+        yield
+    return ""
 
 
-def _last_text(value: Any) -> str:
-    if isinstance(value, list):
-        return next(filter(None, map(_last_text, reversed(value))), "")
-    if isinstance(value, dict) and value.get("role") not in ("system", "developer"):
-        return _last_text([value.get(name) for name in ("text", "parts", "content")])
-    return as_string(value)
+def _collected(items: Iterable[T]) -> Steps[list[T]]:
+    collected = []
+    for item in items:
+        collected.append(item)
+        yield
+    return collected
 
 
 def _chat(echo: Echo) -> Json:
@@ -146,17 +173,19 @@ def _response_events(echo: Echo) -> Iterator[bytes]:
     item = whole["output"][0]
     part = item["content"][0]
     at = {"item_id": item["id"], "output_index": 0, "content_index": 0}
-    events: list[tuple[str, Json]] = [
+    opening: list[tuple[str, Json]] = [
         ("created", {"response": {**whole, "status": "in_progress", "output": [], "usage": None}}),
         ("output_item.added", {"output_index": 0, "item": {**item, "status": "in_progress", "content": []}}),
         ("content_part.added", {**at, "part": {**part, "text": ""}}),
-        *(("output_text.delta", {**at, "delta": word, "logprobs": []}) for word in echo.words),
+    ]
+    deltas = (("output_text.delta", {**at, "delta": word, "logprobs": []}) for word in echo.words)
+    closing: list[tuple[str, Json]] = [
         ("output_text.done", {**at, "text": echo.text, "logprobs": []}),
         ("content_part.done", {**at, "part": part}),
         ("output_item.done", {"output_index": 0, "item": item}),
         ("completed", {"response": whole}),
     ]
-    for number, (kind, fields) in enumerate(events):
+    for number, (kind, fields) in enumerate(chain(opening, deltas, closing)):
         yield encode_event({"type": f"response.{kind}", "sequence_number": number, **fields}, f"response.{kind}")
 
 
@@ -176,15 +205,19 @@ def _message(echo: Echo) -> Json:
 def _message_events(echo: Echo) -> Iterator[bytes]:
     whole = _message(echo)
     opening: Json = {**whole, "content": [], "stop_reason": None, "usage": {**whole["usage"], "output_tokens": 0}}
-    events: list[tuple[str, Json]] = [
+    start: list[tuple[str, Json]] = [
         ("message_start", {"message": opening}),
         ("content_block_start", {"index": 0, "content_block": {"type": "text", "text": ""}}),
-        *(("content_block_delta", {"index": 0, "delta": {"type": "text_delta", "text": word}}) for word in echo.words),
+    ]
+    deltas = (
+        ("content_block_delta", {"index": 0, "delta": {"type": "text_delta", "text": word}}) for word in echo.words
+    )
+    end: list[tuple[str, Json]] = [
         ("content_block_stop", {"index": 0}),
         ("message_delta", {"delta": {"stop_reason": "end_turn", "stop_sequence": None}, "usage": whole["usage"]}),
         ("message_stop", {}),
     ]
-    return (encode_event({"type": kind, **fields}, kind) for kind, fields in events)
+    return (encode_event({"type": kind, **fields}, kind) for kind, fields in chain(start, deltas, end))
 
 
 def _candidate(text: str, **more: Any) -> Json:
@@ -207,11 +240,19 @@ def _vector(value: Any) -> list[float]:
     return [byte / 128 - 1 for byte in hashlib.sha256(msgspec.json.encode(value)).digest()[:8]]
 
 
+def _vectors(operation: str, requests: Any, given: Any) -> Steps[list[list[float]]]:
+    inputs = []
+    if operation == "embeddings":
+        inputs = given if isinstance(given, list) and given and not isinstance(given[0], int) else [given]
+    elif operation == "batchEmbedContents":
+        for request in as_objects(requests):
+            inputs.append((yield from _last_text(request)))
+    return (yield from _collected(map(_vector, inputs[:_MOST_EMBEDDINGS])))
+
+
 def _embeddings(echo: Echo) -> Json:
-    given = _value(echo.request, "input")
-    inputs = given if isinstance(given, list) and given and not isinstance(given[0], int) else [given]
-    vectors: list[Any] = [_vector(value) for value in inputs[:_MOST_EMBEDDINGS]]
-    if _value(echo.request, "encoding_format") == "base64":
+    vectors: list[Any] = echo.vectors
+    if echo.request.fields.get("encoding_format", str) == "base64":
         vectors = [base64.b64encode(struct.pack("<8f", *vector)).decode() for vector in vectors]
     return {
         "object": "list",
@@ -222,8 +263,7 @@ def _embeddings(echo: Echo) -> Json:
 
 
 def _batch_embeddings(echo: Echo) -> Json:
-    requests = as_objects(_value(echo.request, "requests"))[:_MOST_EMBEDDINGS]
-    return {"embeddings": [{"values": _vector(_last_text(request))} for request in requests]}
+    return {"embeddings": [{"values": vector} for vector in echo.vectors]}
 
 
 _GENERATORS: dict[str, tuple[Callable[[Echo], Json], Callable[[Echo], Iterator[bytes]]]] = {

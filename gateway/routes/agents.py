@@ -30,6 +30,8 @@ from gateway.pipeline.services import Services
 from gateway.routes.errors import error_response
 from gateway.routes.raw_path import ANY_METHOD, RawPathRoute
 
+_MOST_HEADERS = 256
+
 
 class CallRoute(NamedTuple):
     methods: str
@@ -52,18 +54,19 @@ def _list_models(call: Call, services: Services, model: str | None) -> ModelList
     return ModelList(call, _dialect_for(call.downstream) or OPENAI, model and unquote(model))
 
 
+# No real name is near 4096 characters, and decoding one takes 80 times its size.
 ROUTES = (
     _model_route("(?:/openai)?/v1/{operation}", OPENAI),
     _model_route("/v1/{operation}", ANTHROPIC),
     _model_route("(?:/openai/v1|/openai|/v1)/{operation}", RESPONSES),
-    _model_route("/v1(?:beta)?/(?:models/)?(?P<model>.+)(?::|%3[Aa])(?P<operation>[A-Za-z]+)", GEMINI),
-    _model_route("/openai/deployments/(?P<model>.+?)/{operation}", OPENAI),
-    CallRoute("GET", "(?:/openai/v1|/openai|/v1|/v1beta)/models(?:/(?P<model>.+))?", "model", _list_models),
-    CallRoute(ANY_METHOD, "/fetch/(?P<authority>[^/]+)(?P<path>/.*)?", "fetch", FetchCall),
+    _model_route("/v1(?:beta)?/(?:models/)?(?P<model>.{1,4096})(?::|%3[Aa])(?P<operation>[A-Za-z]+)", GEMINI),
+    _model_route("/openai/deployments/(?P<model>.{1,4096}?)/{operation}", OPENAI),
+    CallRoute("GET", "(?:/openai/v1|/openai|/v1|/v1beta)/models(?:/(?P<model>.{1,4096}))?", "model", _list_models),
+    CallRoute(ANY_METHOD, "/fetch/(?P<authority>[^/]{1,4096})(?P<path>/.*)?", "fetch", FetchCall),
     CallRoute("GET", "/tools/?", "tool", ToolList),
-    CallRoute("POST", "/tools/(?P<name>[^/]+)", "tool", ToolCall),
+    CallRoute("POST", "/tools/(?P<name>[^/]{1,4096})", "tool", ToolCall),
     CallRoute("POST", "/mcp/?", "mcp", DeclaredMcp),
-    CallRoute("POST GET DELETE", "/mcp/(?P<server>[^/]+)/?", "mcp", ProxiedMcp),
+    CallRoute("POST GET DELETE", "/mcp/(?P<server>[^/]{1,4096})/?", "mcp", ProxiedMcp),
     CallRoute("GET", "/v1/credits", "other", Credits),
 )
 
@@ -86,7 +89,9 @@ def agents_app(pipeline_for: Callable[[Scope], Pipeline], lifespan: Lifespan[Sta
         except AgentError as error:
             await _not_running(error)(scope, receive, send)
             return
-        if downstream.headers.get(b"upgrade", b"").lower() == b"websocket":
+        if len(downstream.raw_headers) > _MOST_HEADERS:
+            await pipeline.serve(downstream, "other", _refuse_headers)
+        elif downstream.headers.get(b"upgrade", b"").lower() == b"websocket":
             await pipeline.serve(downstream, "other", _refuse_websocket)
         elif route:
             await pipeline.serve(downstream, route.kind, partial(route.new_handler, **scope["path_params"]))
@@ -130,6 +135,12 @@ async def _send_denial(send: Send, message: Message) -> None:
 def _refuse_websocket(call: Call, services: Services) -> Unrouted:
     """A 426 makes Codex fall back to HTTP."""
     error = failure(Code.INVALID_REQUEST, "WebSockets are not served.", hint="Use HTTP.", status=426)
+    return Unrouted(call, _dialect_for(call.downstream), error)
+
+
+def _refuse_headers(call: Call, services: Services) -> Unrouted:
+    message = f"The request has more than {_MOST_HEADERS} headers."
+    error = failure(Code.REQUEST_TOO_LARGE, message, hint="Send fewer.", status=431)
     return Unrouted(call, _dialect_for(call.downstream), error)
 
 

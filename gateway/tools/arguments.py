@@ -2,23 +2,31 @@
 
 import difflib
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from gateway.common.slices import Steps, at_once
 from gateway.errors import AgentError, Code
-from gateway.errors.error import failure
-from gateway.formats.json_body import BODY, read_object
+from gateway.errors.error import drop_tracebacks, failure
+from gateway.formats.json_body import BODY, invalid, read_fields
+from gateway.formats.json_build import RepeatedName, build, check_buildable
+from gateway.formats.json_spans import span_of
 from gateway.formats.json_values import Json
+from gateway.tools.fault_costs import FaultCosts, without_branch_faults
+from gateway.tools.keywords import MOST_CHECKED, MOST_VALUES, Allowance, has_too_many_values, keywords
 
 if TYPE_CHECKING:
-    from jsonschema_rs import ValidationError
+    from jsonschema_rs import ValidationError, Validator
 
 _MOST_PROBLEMS, _MOST_CHOICES, _LONGEST_NAME = 50, 30, 64
-_LARGEST_SEARCHED = 2**18  # finding every fault in more bytes than this would hold up other calls
+_NO_ARGUMENTS = re.compile(rb"\s*+(?:null\s*+)?")
+_TOO_MANY_CHECKED = f"They hold more than {MOST_CHECKED:,} values that must be unique or a multiple; send fewer."
+_TOO_LARGE_TO_SEARCH = "They do not fit the schema, and are too large to say where; try with less."
 _TYPES = {"integer": "an integer", "array": "an array", "object": "an object", "null": "null"}
 # What a value must do, by the keyword that it failed. The keyword's own value fills the gap.
 _RULES = {
@@ -27,14 +35,12 @@ _RULES = {
     "maximum": "be at most {}",
     "exclusiveMinimum": "be more than {}",
     "exclusiveMaximum": "be less than {}",
-    "multipleOf": "be a multiple of {}",
     "minLength": "have a length of at least {}",
     "maxLength": "have a length of at most {}",
     "minItems": "have a length of at least {}",
     "maxItems": "have a length of at most {}",
     "pattern": "match the pattern {}",
     "format": "be in the format {}",
-    "uniqueItems": "not repeat an item",
     "falseSchema": "be left out",
 }
 
@@ -59,8 +65,9 @@ class Parameters:
         self.schema: Json = {"type": "object", "properties": {}, "additionalProperties": False, **written}
         if self.schema["type"] != "object":
             raise BadSchema("arguments are an object; write type: object, and list them under properties", ["type"])
+        self._allowance = Allowance()
         try:
-            self._validator = jsonschema_rs.validator_for(self.schema, validate_formats=True, offline=True, mask="it")
+            self._validator = self._compiled(self.schema)
         except jsonschema_rs.ValidationError as error:
             raise BadSchema(_schema_fix(error), error.instance_path) from None
         if written.keys() & {"$ref", "allOf", "anyOf", "oneOf"} and not written.keys() & {
@@ -70,18 +77,49 @@ class Parameters:
             raise BadSchema("every argument would be refused; list the arguments under properties, at the top")
         self.names: list[str] = list(self.schema["properties"])
         self.required: list[str] = self.schema.get("required", [])
+        self._costs = FaultCosts(self.schema)
+        self._first_fault: Validator | None = None
+        with suppress(jsonschema_rs.ValidationError):  # a $ref may point into a branch, which has moved
+            self._first_fault = self._compiled(without_branch_faults(self.schema))
 
-    def problems(self, arguments: Json) -> list[str]:
-        from jsonschema_rs import ValidationError
-
+    def problems(self, arguments: Json) -> Steps[list[str]]:
+        if self._costs.has_costly_keywords and (yield from has_too_many_values(arguments)):
+            return [f"They hold more than {MOST_VALUES:,} values, which is too many for this tool's schema."]
+        self._allowance.left = MOST_CHECKED
         try:
-            self._validator.validate(arguments)
-        except ValidationError as first:
-            is_small = len(msgspec.json.encode(arguments)) <= _LARGEST_SEARCHED
-            errors = self._validator.iter_errors(arguments) if is_small else [first]
-            return list(islice((said for error in errors for said in self._described(error)), _MOST_PROBLEMS + 1))
+            is_valid = self._validator.is_valid(arguments)
+            if self._allowance.left < 0:
+                return [_TOO_MANY_CHECKED]
+            if is_valid:
+                return []
+            yield
+            faults = self._faults(arguments, (yield from self._costs.can_list(arguments)))
         except ValueError:  # the library's own limit, which limits.json_depth may exceed
             return ["They are nested too deeply."]
+        problems = []
+        yield
+        for problem in islice((said for fault in faults for said in self._described(fault)), _MOST_PROBLEMS + 1):
+            problems.append(problem)
+            yield
+        return problems or [_TOO_LARGE_TO_SEARCH]
+
+    def _compiled(self, schema: Json) -> "Validator":
+        from jsonschema_rs import validator_for
+
+        return validator_for(schema, validate_formats=True, offline=True, mask="it", keywords=keywords(self._allowance))
+
+    def _faults(self, arguments: Json, lists_all: bool) -> list["ValidationError"]:
+        from jsonschema_rs import ValidationError
+
+        self._allowance.left = MOST_CHECKED
+        if lists_all:
+            return list(islice(self._validator.iter_errors(arguments), _MOST_PROBLEMS + 1))
+        try:
+            if self._first_fault:
+                self._first_fault.validate(arguments)
+        except ValidationError as first:
+            drop_tracebacks(first)
+            return [first]
         return []
 
     def _described(self, error: "ValidationError") -> Iterator[str]:
@@ -110,25 +148,26 @@ class Parameters:
             return {}
 
 
-def read_arguments(body: bytes, max_depth: int) -> Json:
+def read_arguments(body: bytes, max_depth: int) -> Steps[Json]:
     """Models send nothing at all for a tool that takes no arguments."""
-    if body.strip() in (b"", b"null"):
+    if _NO_ARGUMENTS.fullmatch(body):
         return {}
     try:
-        return read_strictly(body, max_depth, "The text of the arguments")
+        return (yield from _read_object(body, max_depth, "The text of the arguments"))
     except AgentError as error:
         hint = "Call the tool again, with its arguments as one JSON object that gives each name once."
         raise failure(Code.INVALID_ARGUMENTS, error.message, hint=hint) from None
 
 
-def read_strictly(body: bytes, max_depth: int, subject: str = BODY) -> Json:
-    """A JSON object that every parser reads alike."""
-    text = read_object(body, max_depth, subject).edited({})
-    try:
-        json.loads(text, object_pairs_hook=partial(_refuse_repeats, subject))
-        return msgspec.json.decode(text, type=dict[str, Any])
-    except ValueError:
-        raise failure(Code.INVALID_REQUEST, f"{subject} holds a number or a character out of range.") from None
+def read_strictly(body: bytes, max_depth: int) -> Json:
+    """A short JSON object that every parser reads alike."""
+    return at_once(_read_object(body, max_depth, BODY))
+
+
+def canonical(value: Any) -> Steps[bytes]:
+    """The same bytes for the same call, however it was spaced and ordered."""
+    yield
+    return msgspec.json.encode(value, order="sorted")
 
 
 def invalid_arguments(problems: Sequence[str]) -> AgentError:
@@ -141,16 +180,22 @@ def field_name(*path: str | int) -> str:
     return _shown("".join(steps).removeprefix(".")) if path else "The arguments"
 
 
-def _refuse_repeats(subject: str, pairs: list[tuple[str, Any]]) -> None:
-    seen = set()
-    for name, _ in pairs:
-        if name in seen:
-            raise failure(Code.INVALID_REQUEST, f"{subject} gives {field_name(name)} twice.")
-        seen.add(name)
+def _read_object(body: bytes, max_depth: int, subject: str) -> Steps[Json]:
+    text = (yield from read_fields(body, max_depth, subject)).edited({}).strip()
+    yield from check_buildable(text, subject)
+    try:
+        built: Json = yield from build(span_of(text), subject, refuses_repeats=True)
+    except RepeatedName as repeated:
+        raise invalid(f"{subject} gives {field_name(repeated.name)} twice.") from None
+    return built
 
 
 def _rule(error: "ValidationError") -> str | None:
     keyword, details = error.kind.name, error.kind.as_dict()
+    if keyword in ("uniqueItems", "multipleOf") and "message" in details:  # in the words of keywords.py
+        return str(details["message"])
+    if keyword == "falseSchema" and error.schema_path[-3::2] == ["allOf", "else"]:
+        return "fit one of the alternatives in its schema"
     if keyword == "type":
         return f"be {_expected({'type': details['types']})}"
     if keyword == "enum":

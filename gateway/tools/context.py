@@ -11,7 +11,7 @@ from gateway.tools.arguments import read_strictly
 
 _HINT = "No argument can fix this. Tell the user that the agent's program must correct its x-gateway-context header."
 _TYPES: dict[str, tuple[type, ...]] = {"string": (str,), "number": (int, float), "boolean": (bool,)}
-_DEEPEST = 20
+_DEEPEST, _LONGEST = 20, 2**14
 
 
 class Param(Protocol):
@@ -24,6 +24,8 @@ class Param(Protocol):
 
 def read_context(header: bytes, pinned: Mapping[str, str], declared: Mapping[str, Param]) -> dict[str, Any]:
     """Values pinned on the key beat the header's."""
+    if len(header) > _LONGEST:
+        raise invalid(f"x-gateway-context is over {_LONGEST:,} bytes.", _HINT)
     try:
         given = read_strictly(header, _DEEPEST) if header else {}
     except AgentError:

@@ -8,9 +8,11 @@ from typing import Any
 
 import msgspec
 
+from gateway.common.slices import Steps
 from gateway.errors import AgentError, Category, Code
-from gateway.formats.json_body import Fields, invalid, read_object
+from gateway.formats.json_body import LONGEST_STRING, Fields, invalid, read_fields
 from gateway.formats.json_values import Json
+from gateway.formats.text import quoted
 
 HANDSHAKE_VERSIONS = ("2025-03-26", "2025-06-18", "2025-11-25")
 VERSIONS = (*HANDSHAKE_VERSIONS, "2026-07-28")
@@ -20,6 +22,7 @@ METHOD_NOT_FOUND, HEADER_MISMATCH, UNSUPPORTED_VERSION = -32601, -32020, -32022
 _METHOD = re.compile(r"[\w$-][\w$.-]{0,63}(?:/[\w$-][\w$.-]{0,63}){0,7}", re.ASCII)
 _NAMED_BY = {CALL_TOOL: "name", "prompts/get": "name", "resources/read": "uri"}
 _IN_BASE64 = re.compile(rb"=\?base64\?(.*)\?=")
+_BATCH = re.compile(rb"\s*+\[")
 _LONGEST_NAME = 256
 
 
@@ -50,13 +53,15 @@ class Message:
         return bytes(self.params.raw("arguments") or b"")
 
 
-def read_message(body: bytes, max_depth: int) -> Message:
+def read_message(body: bytes, max_depth: int) -> Steps[Message]:
     """Refuses whatever a server might read as another call than the gateway does."""
-    if body.lstrip().startswith(b"["):
+    if _BATCH.match(body):
         raise invalid("JSON-RPC batches are not served.", "Send each message in a request of its own.")
-    fields = read_object(body, max_depth)
+    fields = yield from read_fields(body, max_depth)
     if fields.get("jsonrpc", str) != "2.0":
         raise invalid('jsonrpc must be "2.0".')
+    if len(fields.raw("id") or b"") > LONGEST_STRING:
+        raise invalid(f"id must be at most {LONGEST_STRING:,} bytes.")
     try:
         id = msgspec.json.decode(fields.raw("id") or b"null", type=str | int | None)
         method, params = fields.get("method", str), fields.child("params")
@@ -83,16 +88,23 @@ def result_of(id: str | int | None, result: Json) -> Json:
     return {"jsonrpc": "2.0", "id": id, "result": result}
 
 
-def tool_result(content: Json, *, is_error: bool) -> Json:
-    text = msgspec.json.encode(content).decode()
-    result = {"resultType": "complete", "content": [{"type": "text", "text": text}], "isError": is_error}
-    return {**result, "_meta": {"gateway/error": content}} if is_error else result
+def tool_result(content: Json) -> Steps[Json]:
+    return _tool_result((yield from quoted(msgspec.json.encode(content))), is_error=False)
+
+
+def tool_error(document: Json) -> Json:
+    text = msgspec.json.encode(document).decode()
+    return {**_tool_result(text, is_error=True), "_meta": {"gateway/error": document}}
 
 
 def error_of(id: str | int | None, error: AgentError, document: Json) -> Json:
     """The gateway's own codes are HTTP statuses, which lie outside the range that JSON-RPC reserves."""
     code, data = (error.rpc_code, error.data) if isinstance(error, ProtocolFault) else (error.status, {})
     return {"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": error.message, "data": document | data}}
+
+
+def _tool_result(text: str | msgspec.Raw, *, is_error: bool) -> Json:
+    return {"resultType": "complete", "content": [{"type": "text", "text": text}], "isError": is_error}
 
 
 def _is_tool_name(name: str) -> bool:

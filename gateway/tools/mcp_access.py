@@ -1,10 +1,10 @@
 """Which grant each MCP method needs, and what a key is shown of a server's lists."""
 
 from collections.abc import Callable
-from typing import Any
 
-from gateway.formats.json_values import Json
+from gateway.formats.json_values import Json, as_object, as_string
 from gateway.tools.mcp import CALL_TOOL, Message
+from gateway.tools.mcp_replies import ItemFilter
 
 WHOLE_SERVER = "*"  # in place of a tool's name: any grant on the server will do
 
@@ -38,26 +38,24 @@ def changes_nothing(message: Message) -> bool:
     return message.method in _HOUSEKEEPING or message.method in _LISTS.values()
 
 
-def filtered(reply: Json, is_granted: Callable[[str], bool]) -> Json | None:
-    """The reply without what the key may not use, or None if it is no list.
+def list_filters(reply: Json, is_granted: Callable[[str], bool]) -> dict[str, ItemFilter]:
+    """What the key may see of each list in a reply. A list that needs no change has no filter.
 
     It goes by shape, since a resumed stream carries replies to requests that this call never saw.
     """
-    result = reply.get("result")
-    if not isinstance(result, dict):
-        return None
-    kept: Json = {name: [] for name, grant in _LISTS.items() if _has_list(result, name) and not is_granted(grant)}
-    if _has_list(result, "tools"):
-        kept["tools"] = [tool for tool in result["tools"] if (name := _name_of(tool)) and is_granted(name)]
-    if "cacheScope" in result and any(_has_list(result, name) for name in ("tools", *_LISTS)):
-        kept["cacheScope"] = "private"  # another key is shown another list
-    return {**reply, "result": result | kept} if kept else None
+    result = as_object(reply.get("result"))
+    filters: dict[str, ItemFilter] = {}
+    for name, grant in _LISTS.items():
+        if isinstance(result.get(name), list) and (not (sees := is_granted(grant)) or "cacheScope" in result):
+            filters[name] = _any_item if sees else _no_item
+    if isinstance(result.get("tools"), list):
+        filters["tools"] = lambda tool: bool(name := as_string(tool.get("name"))) and is_granted(name)
+    return filters
 
 
-def _has_list(result: Json, name: str) -> bool:
-    return isinstance(result.get(name), list)
+def _any_item(item: Json) -> bool:
+    return True
 
 
-def _name_of(tool: Any) -> str | None:
-    name = tool.get("name") if isinstance(tool, dict) else None
-    return name if isinstance(name, str) else None
+def _no_item(item: Json) -> bool:
+    return False

@@ -1,13 +1,15 @@
 """What a model is shown: a tool's definition, and its result."""
 
-import base64
+import codecs
 import re
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
+from gateway.common.slices import Steps
 from gateway.formats.json_values import Json
+from gateway.formats.text import check_utf8, quoted
 
 # A tool's name, description and schema, as each API takes them.
 SHAPES: dict[str, Callable[[Json, Json], Json]] = {
@@ -25,17 +27,19 @@ _ABOUT_THE_PAGE = re.compile(
 _LARGEST_EMPTY = 4096
 
 
-def success(body: bytes, *, is_lookup: bool) -> Json:
+def success(body: bytes, *, is_lookup: bool) -> Steps[Json]:
     """JSON passes as the bytes that came, so that no number is rounded."""
+    text = body.removeprefix(codecs.BOM_UTF8).strip()
     try:
-        text = body.decode("utf-8-sig").strip()
+        yield from check_utf8(text)
     except UnicodeError:
-        return {"status": "success", "data": base64.b64encode(body).decode(), "encoding": "base64"}
+        return {"status": "success", "data": body, "encoding": "base64"}  # as msgspec writes bytes
     try:
-        data: Any = msgspec.json.decode(text or "null", type=msgspec.Raw)
+        data: Any = msgspec.json.decode(text or b"null", type=msgspec.Raw)
         value = msgspec.json.decode(data) if len(data) <= _LARGEST_EMPTY else text
     except (ValueError, RecursionError):
-        data = value = text
+        yield
+        data = value = (yield from quoted(text)) if len(text) > _LARGEST_EMPTY else text.decode().strip()
     result = {"status": "success", "data": data}
     if value in (None, "", {}):
         result["message"] = _NOTHING_MATCHED if is_lookup else _NOTHING_RETURNED

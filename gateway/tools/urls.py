@@ -1,16 +1,25 @@
 """URL templates, and arguments as a query or a form."""
 
+import io
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
-from gateway.access.hosts import CanonicalPath, canonical_path, origin_of
+from gateway.access.hosts import LONGEST_PATH, CanonicalPath, canonical_path, origin_of
 from gateway.common.patterns import matches
+from gateway.common.slices import Steps
+from gateway.tools.arguments import invalid_arguments
 
 CONTEXT = "context."
-SEGMENT_RULE = 'must fit in one segment of a URL: not empty, not "." or "..", and with no control character'
+SEGMENT_RULE = (
+    'must fit in one segment of a URL: not empty or very long, not "." or "..", and with no control character'
+)
 _PLACEHOLDER = re.compile(r"\{([\w.-]{1,80})\}")
+LONGEST_URL = 2**16  # httpx takes no more
+_MOST_NAME_CHARS = 2**19
+_QUOTED_AT_ONCE = 2**13
 _ANY_VALUE = "\N{REPLACEMENT CHARACTER}"
 
 
@@ -50,7 +59,8 @@ class UrlTemplate:
 def fits_a_segment(value: Any) -> bool:
     """Also for a server that decodes twice, or drops `;parameters`."""
     try:
-        return is_scalar(value) and canonical_path(quote(scalar_text(value), safe="")).checked != "/"
+        text = scalar_text(value) if is_scalar(value) else ""
+        return len(text) <= LONGEST_PATH and canonical_path(quote(text, safe="")).checked != "/"
     except ValueError:
         return False
 
@@ -65,19 +75,45 @@ def scalar_text(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def form_encoded(arguments: Mapping[str, Any]) -> str:
-    return urlencode([pair for name, value in arguments.items() for pair in form_pairs(name, value)], quote_via=quote)
+def form_encoded(arguments: Mapping[str, Any], longest: float = math.inf) -> Steps[bytes]:
+    """It stops soon after `longest` bytes: the caller checks the length."""
+    form = io.BytesIO()
+    for name, text in form_pairs(arguments):
+        yield
+        if text is None:
+            continue
+        for separator, part in ((b"&" if form.tell() else b"", name), (b"=", text)):
+            form.write(separator)
+            for start in range(0, len(part), _QUOTED_AT_ONCE):
+                if form.tell() > longest:
+                    return form.getvalue()
+                form.write(quote(part[start : start + _QUOTED_AT_ONCE], safe="").encode())
+                yield
+    return form.getvalue()
 
 
-def form_pairs(name: str, value: Any) -> Iterator[tuple[str, str]]:
+def form_pairs(arguments: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
+    """Every value by its name in a form. Those that a form leaves out, such as null, have no text."""
+    pending: list[Iterator[tuple[str, Any]]] = [iter(arguments.items())]
+    name_chars = 0
+    while pending:
+        for name, value in pending[-1]:
+            # A form repeats a name for all that lies under it, so it can be far larger than the JSON.
+            if (name_chars := name_chars + len(name) + 1) > _MOST_NAME_CHARS:
+                problem = f"As a form, their names come to over {_MOST_NAME_CHARS:,} characters; send less at a time."
+                raise invalid_arguments([problem])
+            yield name, scalar_text(value) if is_scalar(value) else None
+            if isinstance(value, dict | list):
+                pending.append(_under(name, value))
+                break
+        else:
+            pending.pop()
+
+
+def _under(name: str, value: dict[str, Any] | list[Any]) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
-        for key, item in value.items():
-            yield from form_pairs(f"{name}[{key}]", item)
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from form_pairs(name if is_scalar(item) else f"{name}[{index}]", item)
-    elif value is not None:
-        yield name, scalar_text(value)
+        return ((f"{name}[{key}]", item) for key, item in value.items())
+    return ((name if is_scalar(item) else f"{name}[{index}]", item) for index, item in enumerate(value))
 
 
 def _filled(template: str, values: Mapping[str, Any]) -> str:

@@ -1,10 +1,13 @@
 """Sends a request through any httpx transport, and reads its response. No httpx exception gets out."""
 
+import io
 from collections.abc import AsyncIterator
 from functools import cached_property
+from time import perf_counter
 
 import httpx
 
+from gateway.common.slices import TIME_SLICE, yield_to_loop
 from gateway.errors import AgentError, Category, Code
 from gateway.errors.error import drop_tracebacks, failure
 from gateway.formats.compression import Decoder
@@ -18,6 +21,9 @@ from gateway.upstream.failures import (
 )
 
 LONGEST_ERROR = 2**20  # no more of a failure's body is read
+EVENTS_CHUNK = 2**14  # so many bytes can be 8,000 events
+_LARGEST_CHUNK = 2**18
+_SHORTEST_WAIT = TIME_SLICE / 4
 
 
 class UpstreamResponse:
@@ -31,6 +37,8 @@ class UpstreamResponse:
         self._chunks: AsyncIterator[bytes] = aiter(response.stream)
         encoding = b",".join([value for name, value in self.raw_headers if name == b"content-encoding"]).strip().lower()
         self._decoder = None if encoding in (b"", b"identity") else Decoder(encoding.decode("latin-1"))
+        self._unread = memoryview(b"")
+        self._slice_ends_at = perf_counter() + TIME_SLICE
 
     @cached_property
     def headers(self) -> dict[str, str]:
@@ -43,30 +51,48 @@ class UpstreamResponse:
         is_known = stated.isascii() and stated.isdigit() and "content-encoding" not in self.headers
         return int(stated) if is_known else None
 
-    async def next_chunk(self) -> bytes:
-        """Empty at the end. Callers give up a wait and ask again, so a transport's stream must survive a cancel."""
+    async def next_chunk(self, most: int = _LARGEST_CHUNK) -> bytes:
+        """Empty at the end. Callers give up a wait and ask again, so a transport's stream must survive a cancel.
+
+        What has already arrived needs no wait, so this is where a reader that keeps busy gives other calls a turn.
+        """
         decoder = self._decoder
-        try:
+        while True:
+            if (began := perf_counter()) > self._slice_ends_at:
+                await yield_to_loop()
+                self._slice_ends_at = perf_counter() + TIME_SLICE
+            if self._unread:
+                chunk, self._unread = bytes(self._unread[:most]), self._unread[most:]
+                return chunk
+            if decoder and not decoder.needs_input:
+                if plain := decoder.step(most):
+                    return plain
+                continue
+            try:
+                chunk = await anext(self._chunks, b"")
+            except httpx.TransportError as error:
+                drop_tracebacks(error)
+                code = Code.TIMEOUT if isinstance(error, httpx.TimeoutException) else Code.STREAM_INTERRUPTED
+                raise failure(code, str(error)) from None
+            if (now := perf_counter()) - began > _SHORTEST_WAIT:  # others have had their turn
+                self._slice_ends_at = now + TIME_SLICE
             if decoder is None:
-                return await anext(self._chunks, b"")
-            while not (plain := decoder.take()):
-                if not (chunk := await anext(self._chunks, b"")):
-                    decoder.end()
-                    break
+                if len(chunk) <= most:
+                    return chunk
+                self._unread = memoryview(chunk)
+            elif chunk:
                 decoder.feed(chunk)
-            return plain
-        except httpx.TransportError as error:
-            drop_tracebacks(error)
-            code = Code.TIMEOUT if isinstance(error, httpx.TimeoutException) else Code.STREAM_INTERRUPTED
-            raise failure(code, str(error)) from None
+            else:
+                decoder.end()
+                return b""
 
     async def read(self, limit: int, start: bytes = b"") -> bytes:
         """The rest of the body, after `start`. It stops soon after `limit` bytes: the caller checks the length."""
-        chunks, size = [start] if start else [], len(start)
-        while size <= limit and (chunk := await self.next_chunk()):
-            chunks.append(chunk)
-            size += len(chunk)
-        return b"".join(chunks)
+        body = io.BytesIO(start)  # unlike a list to join, it holds neither a large body twice nor each tiny chunk
+        body.seek(0, io.SEEK_END)
+        while body.tell() <= limit and (chunk := await self.next_chunk()):
+            body.write(chunk)
+        return body.getvalue()
 
     async def close(self) -> None:
         await self._stream.aclose()
