@@ -3,6 +3,7 @@
     python -m bench.fuzz --targets stream body --seconds 10
 
 A run goes on past a finding, and keeps the shortest input for each. The corpus, in .bench/fuzz, grows from run to run.
+The last target is the search of expensive.py, which takes --tries and --seed in place of --seconds.
 """
 
 import hashlib
@@ -15,6 +16,7 @@ import sys
 import traceback
 from pathlib import Path
 
+from bench import expensive
 from bench.installs import installed
 from bench.report import RESULTS, options
 from tests.support import replies
@@ -40,7 +42,18 @@ _FIELDS = {
 }
 _WAITS = (b"7", b"1.5", b"1h2m3s", b"try again in 20ms", b"1800000060", b"Fri, 15 Jan 2027 08:01:00 GMT", b"r=0;t=5")
 _WORDS = (
-    *(b"\n\n", b"\r\n\r\n", b"\r\r", b"data: ", b"event: error\n", b"[DONE]", b"\xef\xbb\xbf", b"\\ud800", b"\\u0000"),
+    *(
+        b"\n\n",
+        b"\r\n\r\n",
+        b"\r\r",
+        b"\t",
+        b"data: ",
+        b"event: error\n",
+        b"[DONE]",
+        b"\xef\xbb\xbf",
+        b"\\ud800",
+        b"\\u0000",
+    ),
     *(b"1e999", b"-1", b"NaN", b"null", b"true", b"{}", b"[]", b"[[[[", b"]]]]", b'\\"', b"\\\\", b"9" * 30),
     *(b"%2e", b"%2f", b"%25", b"%5c", b"..", b"0x", b"xn--", b"::", b"*.", "。".encode(), "²".encode(), "ß".encode()),
 )
@@ -50,6 +63,7 @@ def _seeds():
     """For each target, well-formed inputs, behind the bytes that choose the case."""
     failures = [json.dumps(failure).encode() for failure in _FAILURES]
     streams = [replies.events(dialect) for dialect in replies.DIALECTS]
+    plain = [*map(replies.plain, replies.DIALECTS), *_FAILURES]
     bodies = [replies.request(dialect, "m", True, **more)[1] for dialect in replies.DIALECTS for more in ({}, _FIELDS)]
     return {
         "stream": [
@@ -57,6 +71,7 @@ def _seeds():
             for number, whole in enumerate(streams)
             for events in (whole, whole[-1:], *([*whole[:2], replies.event(failure)] for failure in _FAILURES))
         ],
+        "outline": [bytes([case]) + json.dumps(reply).encode() for case in range(4) for reply in plain],
         "body": [bytes([case]) + json.dumps(body).encode() for case in range(10) for body in bodies],
         "classifier": [bytes([case, 0]) + text for case in range(16) for text in (*failures, b"".join(streams[0]))],
         "waits": [bytes([case]) + text for case in range(7) for text in (*_WAITS, b"2027-01-15T08:01:00+00:00")],
@@ -122,9 +137,12 @@ def run(name, seeds, seconds):
 
 def main():
     seeds = _seeds()
-    settings = options(__doc__, {"targets": seeds}, seconds=30)
-    installed("atheris")
-    results = [run(name, seeds[name], settings.seconds) for name in settings.targets]
+    settings = options(__doc__, {"targets": [*seeds, "expensive"]}, seconds=30, tries=expensive.TRIES, seed=1)
+    if seeds.keys() & settings.targets:
+        installed("atheris")
+    results = [run(name, seeds[name], settings.seconds) for name in settings.targets if name in seeds]
+    if "expensive" in settings.targets:
+        results.append(expensive.run(tries=settings.tries, seed=settings.seed))
     return int(not all(results))
 
 
