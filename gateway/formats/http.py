@@ -13,6 +13,7 @@ Headers = list[tuple[bytes, bytes]]  # names are in lower case, as in ASGI
 
 _USUALLY_BODILESS = ("GET", "HEAD", "OPTIONS", "TRACE")
 _LONGEST_CACHED_URL = 500
+_MOST_ESCAPES = 8192  # httpx takes a microsecond and 100 bytes for each
 _MOST_OPTIONS = 200
 _MOST_PARAMETERS, _LONGEST_READ_QUERY = 200, 2**13
 
@@ -52,6 +53,8 @@ def query_pairs(query: str) -> list[str]:
 
 
 def _parsed_url(url: str) -> tuple[httpx.URL, bytes]:
+    if url.count("%") > _MOST_ESCAPES:
+        raise httpx.InvalidURL("too long")
     parsed = httpx.URL(url)
     return parsed, parsed.netloc
 

@@ -24,9 +24,9 @@ from tests.support.replies import COST, DIALECTS
 from tests.support.upstream import Reply, stream
 
 NAMES = (
-    "type error object choices delta message text index finish_reason usage prompt_tokens input_tokens response output id"
-    " status candidates finishReason usageMetadata promptTokenCount promptFeedback blockReason content data role"
-    " groundingMetadata webSearchQueries service_tier embeddings other"
+    "type error object choices delta message text index finish_reason usage prompt_tokens input_tokens response"
+    " output id status candidates finishReason usageMetadata promptTokenCount promptFeedback blockReason content"
+    " data role groundingMetadata webSearchQueries service_tier embeddings other"
 )
 WORDS = ["error", "message_start", "message_delta", "content_block_delta", "response.completed", "web_search_call", ""]
 objects = st.recursive(

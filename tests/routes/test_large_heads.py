@@ -15,6 +15,7 @@ def test_a_head_past_a_limit_is_refused_with_its_cause(serve_shop, shop):
         ("GET", "/tools?" + "a&" * 200, {}, 414, "over 200 parameters"),
         ("POST", "/v1/chat/completions?" + "a" * 9000, {}, 414, "over 8,192 bytes"),
         ("GET", f"/fetch/{shop.authority}/" + "a/" * 300, {}, 400, "over 256 segments"),
+        ("GET", f"/fetch/{shop.authority}/?" + "%20" * 9000, {}, 413, "URL would be too long"),
         ("POST", "/tools/get_order", context, 400, "over 16,384 bytes"),
     ]:
         response = gateway.request(method, path, headers=headers, json={"model": "up/m"})
