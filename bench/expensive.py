@@ -62,7 +62,7 @@ class Rig(ExitStack):
         }
         self._threads = count()
 
-    def trial(self, place, shape, *, traces_memory=False):
+    def trial(self, place, shape, *, traces_memory=False, is_repeat=False):
         exchange = place.exchange.filled(shape.written())
         request, reply = self._request(exchange), exchange.encode_reply(exchange.reply)
         reply = b"HTTP/1.1 %d X\r\n%s" % (exchange.status, _framed(exchange.reply_headers, reply))
@@ -72,6 +72,9 @@ class Rig(ExitStack):
         replied = len(exchange.reply_headers) + len(exchange.reply) if self._upstream.requests else 0
         size = asked + max(replied, answered)
         if status in _NOT_TRIED and not self._upstream.requests:
+            if not is_repeat:  # the last reply may have left a dead connection in the pool
+                self._recover()
+                return self.trial(place, shape, traces_memory=traces_memory, is_repeat=True)
             sys.exit(f"{exchange.path[:50]} got {status} before the upstream was asked, so nothing was measured.")
         self._upstream.requests.clear()
         if status >= 500 or status == 424:
