@@ -22,7 +22,7 @@ from gateway.upstream.failures import (
 
 LONGEST_ERROR = 2**20  # no more of a failure's body is read
 EVENTS_CHUNK = 2**14  # so many bytes can be 8,000 events
-_LARGEST_CHUNK = 2**18
+_SHORT_CHUNK, _LARGEST_CHUNK = 2**10, 2**18
 _SHORTEST_WAIT = TIME_SLICE / 4
 
 
@@ -38,6 +38,7 @@ class UpstreamResponse:
         encoding = b",".join([value for name, value in self.raw_headers if name == b"content-encoding"]).strip().lower()
         self._decoder = None if encoding in (b"", b"identity") else Decoder(encoding.decode("latin-1"))
         self._unread = memoryview(b"")
+        self._is_first = True
         self._slice_ends_at = perf_counter() + TIME_SLICE
 
     @cached_property
@@ -74,8 +75,10 @@ class UpstreamResponse:
                 drop_tracebacks(error)
                 code = Code.TIMEOUT if isinstance(error, httpx.TimeoutException) else Code.STREAM_INTERRUPTED
                 raise failure(code, str(error)) from None
-            if (now := perf_counter()) - began > _SHORTEST_WAIT:  # others have had their turn
+            # After a wait, others have had their turn. But thousands of tiny HTTP chunks take as long with no wait.
+            if (now := perf_counter()) - began > _SHORTEST_WAIT and (self._is_first or len(chunk) < _SHORT_CHUNK):
                 self._slice_ends_at = now + TIME_SLICE
+            self._is_first = False
             if decoder is None:
                 if len(chunk) <= most:
                     return chunk
