@@ -31,13 +31,12 @@ from tests.support.upstream import Reply, Upstream
 
 TRIES = 12
 _REPEATS = 3  # a finding must show every time, since another process can slow this one
-_NOT_TRIED = (424, 429, 502, 503)  # as from an open breaker
 _LEAST_COMPARED_CPU = 0.1
 
 
 class Trial(NamedTuple):
     shape: Shape
-    status: int
+    status: int | str  # or the error's code
     cost: float  # seconds or bytes
     bound: float
     cpu: float
@@ -67,21 +66,20 @@ class Rig(ExitStack):
         request, reply = self._request(exchange), exchange.encode_reply(exchange.reply)
         reply = b"HTTP/1.1 %d X\r\n%s" % (exchange.status, _framed(exchange.reply_headers, reply))
         self._upstream.default = Reply(status=None, chunks=[reply], end="cut")
-        (status, answered), cost = self._gateway.measure(lambda: self._send(request), traces_memory=traces_memory)
+        (status, code, answered), cost = self._gateway.measure(lambda: self._send(request), traces_memory=traces_memory)
         asked = len(exchange.path) + len(exchange.headers) + len(exchange.body)
         replied = len(exchange.reply_headers) + len(exchange.reply) if self._upstream.requests else 0
         size = asked + max(replied, answered)
-        if status in _NOT_TRIED and not self._upstream.requests:
+        if code.startswith("UPSTREAM_") and not self._upstream.requests:  # as behind an open breaker
             if not is_repeat:  # the last reply may have left a dead connection in the pool
                 self._recover()
                 return self.trial(place, shape, traces_memory=traces_memory, is_repeat=True)
-            sys.exit(f"{exchange.path[:50]} got {status} before the upstream was asked, so nothing was measured.")
+            sys.exit(f"{exchange.path[:50]} got {code} before the upstream was asked, so nothing was measured.")
         self._upstream.requests.clear()
-        if status >= 500 or status == 424:
-            self._recover()
+        self._recover()
         if not traces_memory:
-            return Trial(shape, status, cost.hold, 0.020 + 0.015 * size / 1e6, cost.cpu)
-        return Trial(shape, status, cost.peak, 32e6 + 8 * size if place.is_parsed else 1e6 + 4 * size, 0)
+            return Trial(shape, code or status, cost.hold, 0.020 + 0.015 * size / 1e6, cost.cpu)
+        return Trial(shape, code or status, cost.peak, 32e6 + 8 * size if place.is_parsed else 1e6 + 4 * size, 0)
 
     def _recover(self):
         """Successes, so that failed replies never add up to an open breaker, behind which nothing would be tried."""
@@ -98,17 +96,17 @@ class Rig(ExitStack):
         return head.encode("latin-1") + _framed(exchange.headers, exchange.encode(exchange.body))
 
     def _send(self, request):
-        """The reply's status and size."""
-        status = size = 0
+        """The reply's status, error code and size."""
+        status, code, size = 0, "", 0
         with socket.create_connection(("127.0.0.1", int(self._gateway.url.rpartition(":")[2])), 300) as connection:
             with suppress(ConnectionError):  # it may be refused unread
                 connection.sendall(request)
             with suppress(ConnectionError, http.client.HTTPException), http.client.HTTPResponse(connection) as reply:
                 reply.begin()
-                status = reply.status
+                status, code = reply.status, reply.getheader("x-gateway-error-code", "")
                 while chunk := reply.read(2**20):
                     size += len(chunk)
-        return status, size
+        return status, code, size
 
 
 def _framed(headers, body):
@@ -178,7 +176,10 @@ def run(groups=places.GROUPS, tries=TRIES, seed=1):
                     ),
                     (memory.share > 1, f"took {memory.cost / 1e6:,.1f} MB of {memory.bound / 1e6:.1f}: {memory.shape}"),
                     (growth > 2, f"CPU for each byte grew {growth:.1f} times"),
-                    (500 in (hold.status, memory.status), f"INTERNAL_ERROR: {hold.shape}, or {memory.shape}"),
+                    (
+                        "INTERNAL_ERROR" in (hold.status, memory.status),
+                        f"INTERNAL_ERROR: {hold.shape}, or {memory.shape}",
+                    ),
                 )
                 for text in [text for is_found, text in found if is_found]:
                     findings += 1
