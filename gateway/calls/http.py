@@ -139,7 +139,7 @@ class HttpCall(CallHandler[HttpTarget]):
         if error is None:
             return None
         assert target.request is not None
-        error = discount_echoes(error, target.request)
+        error = await discount_echoes(error, target.request)
         if target.destination.headers and (error.status == 424 or error.about_account):
             return with_catalogue_message(error)
         if error.error_code is Code.UPSTREAM_AUTH_FAILED:

@@ -78,7 +78,7 @@ class ModelAttempt:
             response = await send(transport, request)
             reply = await self._read(response)
         except AgentError as error:
-            raise self._failed(discount_echoes(error, request)) from None
+            raise self._failed(await discount_echoes(error, request)) from None
         reply.headers += headers.returned(response.raw_headers, self._redactor, hide_account=True)
         reply.headers += self.own_headers()
         return reply

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -60,12 +60,12 @@ def classify_event(payload: Any, *, now: float | None = None) -> AgentError:
     return _error(read(None, {}, _decoded(payload), model_call=True), now, in_stream=True)
 
 
-def without_echoes(error: AgentError, sent: Iterable[str]) -> AgentError:
+def without_echoes(error: AgentError, sent: Iterable[str]) -> Generator[None, None, AgentError]:
     """The error as it would be classified if the reply did not repeat any of `sent`, the request's names and values."""
     if error.source is None:
         return error
     reply, now, in_stream = error.source
-    if reply.layers and (echoes := _deciding_echoes(reply, sent)):
+    if reply.layers and (echoes := (yield from _deciding_echoes(reply, sent))):
         own_words = read(reply.stated_status, reply.headers, rewritten(reply.layers[0], echoes), reply.model_call)
         status = {name: value for name, value in error.metadata.items() if name == "upstream_status"}
         error = _error(
@@ -74,7 +74,7 @@ def without_echoes(error: AgentError, sent: Iterable[str]) -> AgentError:
     return changed(error, source=None)
 
 
-def _deciding_echoes(reply: FailedReply, sent: Iterable[str]) -> list[str]:
+def _deciding_echoes(reply: FailedReply, sent: Iterable[str]) -> Generator[None, None, list[str]]:
     """In lower case. Only a text that means something by itself counts: a name such as max_tokens does not."""
 
     def verdict(text: str) -> Code:
@@ -86,9 +86,14 @@ def _deciding_echoes(reply: FailedReply, sent: Iterable[str]) -> list[str]:
         is_own_wording = _words(echo) == _words(reply.message.lower()) and code not in _ACCOUNT_CODES
         return code not in usual and not is_own_wording
 
+    yield
     said = "\n".join(texts_of(reply.layers[0])).lower()
     starts = {said[at : at + _SHORTEST_ECHO] for at in range(len(said))}
-    found = {echo for text in sent if text[:_SHORTEST_ECHO].lower() in starts and (echo := _repeated(text, said))}
+    found = set()
+    for text in sent:
+        if text[:_SHORTEST_ECHO].lower() in starts and (echo := _repeated(text, said)):
+            found.add(echo)
+        yield
     if not found:
         return []
     usual = {verdict("It failed.")}
@@ -96,7 +101,12 @@ def _deciding_echoes(reply: FailedReply, sent: Iterable[str]) -> list[str]:
         usual.add(Code.MODEL_NOT_FOUND)
     elif (reply.status or 500) >= 500:  # it is transient either way, and "overloaded" is a word that schemas use
         usual.add(Code.UPSTREAM_OVERLOADED)
-    return list(filter(decides, sorted(found, key=len, reverse=True)[:_MOST_ECHOES]))
+    deciding = []
+    for echo in sorted(found, key=len, reverse=True)[:_MOST_ECHOES]:
+        if decides(echo):
+            deciding.append(echo)
+        yield
+    return deciding
 
 
 def _repeated(text: str, said: str) -> str | None:

@@ -26,13 +26,6 @@ class Decoder:
             raise failure(Code.UPSTREAM_REJECTED, message)
         self._waiting, self.needs_input = memoryview(chunk), not chunk
 
-    def take(self) -> bytes:
-        """Empty when it needs more."""
-        plain = b""
-        while not (plain or self.needs_input):
-            plain = self.step()
-        return plain
-
     def step(self, most: int = _MOST_AT_ONCE) -> bytes:
         """Short work, which may give nothing. Call it until it `needs_input`."""
         member, given = self._member or zlib.decompressobj(_GZIP_OR_ZLIB), self._waiting[:_INPUT_AT_ONCE]

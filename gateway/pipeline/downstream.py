@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from starlette.types import Receive, Scope, Send
 
+from gateway.common.slices import yield_to_loop
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
 from gateway.formats.compression import READABLE, Decoder
@@ -133,9 +134,11 @@ class Downstream:
                 yield chunk
             else:
                 decoder.feed(chunk)
-                while piece := _decoding(decoder.take):
-                    yield piece
-                    await asyncio.sleep(0)  # a few kilobytes can hold megabytes
+                while not decoder.needs_input:
+                    if piece := _decoding(decoder.step):
+                        yield piece
+                    if not decoder.needs_input:  # a few kilobytes can hold megabytes, or hundreds of empty blocks
+                        await yield_to_loop()
             if not self.has_more:
                 break
             chunk = await self.next_chunk(limit)

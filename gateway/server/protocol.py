@@ -20,6 +20,8 @@ from gateway.formats.http import Headers
 from gateway.pipeline.downstream import too_slow
 
 _LONGEST_HEAD = 128 * 1024  # of the headers, and again of the trailers
+_MOST_HEADERS = 1000
+_MOST_PATH_ESCAPES = 4096  # uvicorn decodes the path, which takes 240 bytes for each
 _LARGEST_CORKED = 64 * 1024
 _LINGER = 2.0  # closing while a refused request still arrives would reset the connection, and lose the refusal
 
@@ -65,6 +67,7 @@ class Protocol(HttpToolsProtocol):
         self._running: RequestResponseCycle | None = None  # `cycle` is the latest request, which may wait behind it
         self._unparsed = 0  # bytes since the parser last gave a whole head or a piece of a body
         self._is_in_body = False
+        self._body = bytearray()  # of one read. uvicorn would copy all that it holds for each tiny chunk
         self._receiving_since: float | None = time.monotonic()
         self._idle_since: float | None = None
         self._refused_at: float | None = None
@@ -121,6 +124,7 @@ class Protocol(HttpToolsProtocol):
                 data = self._without_upgrade() + data[upgrade.args[0] :]
             except httptools.HttpParserError:
                 self._refuse(failure(Code.INVALID_REQUEST, "The request is not valid HTTP/1.1."))
+        self._pass_body_on()
         if self._unparsed > _LONGEST_HEAD:
             self._refuse(_headers_too_large())
 
@@ -128,7 +132,13 @@ class Protocol(HttpToolsProtocol):
         super().on_message_begin()
         self._receiving_since, self._idle_since = time.monotonic(), None
 
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if len(self.headers) <= _MOST_HEADERS:
+            super().on_header(name, value)
+
     def on_headers_complete(self) -> None:
+        if self.url.partition(b"?")[0].count(b"%") > _MOST_PATH_ESCAPES:
+            self._refuse(failure(Code.REQUEST_TOO_LARGE, "The request's path is too long.", status=414))
         self._check_size(self.headers)
         self._unparsed = 0
         if self._refused_at is None and not self.parser.should_upgrade():
@@ -138,10 +148,10 @@ class Protocol(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._unparsed = 0
-        if self._refused_at is None:
-            super().on_body(body)
+        self._body += body
 
     def on_message_complete(self) -> None:
+        self._pass_body_on()
         if self._is_in_body and self.headers:
             self._check_size(self.headers)
         if self._is_in_body and self._refused_at is None:
@@ -155,8 +165,13 @@ class Protocol(HttpToolsProtocol):
         self._corked.is_at_head = True
         super()._start_asgi_task(cycle, app)
 
+    def _pass_body_on(self) -> None:
+        if self._body and self._refused_at is None:
+            super().on_body(bytes(self._body))
+        self._body.clear()
+
     def _check_size(self, headers: Headers) -> None:
-        if sum([len(name) + len(value) for name, value in headers]) > _LONGEST_HEAD:
+        if len(headers) > _MOST_HEADERS or sum([len(name) + len(value) for name, value in headers]) > _LONGEST_HEAD:
             self._refuse(_headers_too_large())
 
     def _disconnect_app(self) -> None:

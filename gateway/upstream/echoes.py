@@ -8,22 +8,23 @@ from urllib.parse import unquote_plus
 
 import httpx
 
+from gateway.common.slices import in_slices
 from gateway.errors import AgentError
 from gateway.errors.classifier import without_echoes
 
 _READ_AT_EACH_END = 2**16  # of a body. A conversation fills the middle, and the fields that validators name do not
-_SHORTEST = 4
+_SHORTEST, _LONGEST_UNQUOTED = 4, 4096
 _BETWEEN_QUOTES = re.compile(r'(?:[^"\\]++|\\.)++')
 _URL_SEPARATOR = re.compile(r"[/?&=]")
 
 
-def discount_echoes(error: AgentError, request: httpx.Request) -> AgentError:
-    return without_echoes(error, _texts_in(request))
+async def discount_echoes(error: AgentError, request: httpx.Request) -> AgentError:
+    return await in_slices(without_echoes(error, _texts_in(request)))
 
 
 def _texts_in(request: httpx.Request) -> Iterator[str]:
     """Each name and value, with much that is neither: only what the upstream repeats will matter."""
-    yield from map(unquote_plus, set(_URL_SEPARATOR.split(request.url.raw_path.decode())))
+    yield from map(_unquoted, set(_URL_SEPARATOR.split(request.url.raw_path.decode())))
     for name, value in request.headers.raw:
         text = value.decode(errors="replace")
         yield from (name.decode("latin-1"), text, *map(str.strip, text.split(",", 20)))
@@ -34,10 +35,15 @@ def _texts_in(request: httpx.Request) -> Iterator[str]:
         body = body[:_READ_AT_EACH_END] + b'"' + body[-_READ_AT_EACH_END:]
     text = body.decode(errors="replace")
     if '"' not in text:  # a form, or plain text
-        yield from map(unquote_plus, {text, *_URL_SEPARATOR.split(text)})
-    for piece in set(_BETWEEN_QUOTES.findall(text)):
+        yield from map(_unquoted, {text, *_URL_SEPARATOR.split(text)})
+    for piece in map(re.Match.group, _BETWEEN_QUOTES.finditer(text)):
         if len(piece) >= _SHORTEST:
             yield piece
             if "\\" in piece:
                 with suppress(ValueError):
                     yield json.loads(f'"{piece}"')
+
+
+def _unquoted(text: str) -> str:
+    """Only its start, since decoding takes 80 times the size."""
+    return unquote_plus(text[:_LONGEST_UNQUOTED])

@@ -63,6 +63,7 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
             timeout=aiohttp.ClientTimeout(connect=settings.connect_timeout),
             skip_auto_headers=None if adds_headers else _AUTOMATIC_HEADERS,
             auto_decompress=False,
+            read_bufsize=2**16,  # it also bounds how many HTTP chunks are parsed at once, to a sixteenth of this
             max_line_size=_LONGEST_HEADER,
             max_field_size=_LONGEST_HEADER,
         )
