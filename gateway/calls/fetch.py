@@ -148,7 +148,7 @@ class FetchCall(HttpCall):
                 return await response.next_chunk(), False  # a failure before any byte can still be retried
             wanted = response.length
         if wanted is not None:
-            body = await self.call.buffers.read_reply(response, wanted)
+            body = await self.call.read_reply(response, wanted)
             return body, len(body) <= wanted
         start = b""
         if "json" in response.headers.get("content-type", "").replace("ndjson", ""):

@@ -61,6 +61,7 @@ class HttpCall(CallHandler[HttpTarget]):
         self._attempted: HttpTarget | None = None
         self._may_have_acted = False
         self._was_answered_ok = False
+        self.has_dropped_result = False  # the upstream did the work, and the gateway could not hold its reply
 
     async def read_response(self, response: UpstreamResponse, target: HttpTarget) -> Reply:
         raise NotImplementedError
@@ -71,7 +72,7 @@ class HttpCall(CallHandler[HttpTarget]):
 
     def has_succeeded(self, outcome: Outcome) -> bool:
         """Whether the call is charged, and clears the loop guard's count."""
-        return self._was_answered_ok
+        return self._was_answered_ok or self.has_dropped_result
 
     def watch_for_loop(self, principal: Principal, tool: str, arguments: bytes) -> None:
         """From here on, a failure counts against this tool and these arguments."""
@@ -113,6 +114,7 @@ class HttpCall(CallHandler[HttpTarget]):
 
     def unheld_reply(self, error: LocalFailure) -> AgentError:
         """The caller must not be told to repeat a change."""
+        self.has_dropped_result = self._may_have_acted
         return _outcome_unknown(error) if self._may_have_acted else error
 
     async def review(self, outcome: Outcome) -> AgentError | None:
@@ -155,8 +157,9 @@ class HttpCall(CallHandler[HttpTarget]):
             message = "The upstream answered with a redirect, which the gateway does not follow."
             error = failure(Code.UPSTREAM_REJECTED, message, hint=hint, upstream_status=status)
             raise _outcome_unknown(error) if self._may_have_acted and status in (302, 303) else error
-        body = await self.call.buffers.read_reply(response, limit if status < 300 else LONGEST_ERROR)
+        body = await self.call.read_reply(response, limit if status < 300 else LONGEST_ERROR)
         if status < 300 and len(body) > limit:
+            self.has_dropped_result = True
             raise reply_too_large(limit)
         return self.mask(body)
 

@@ -133,7 +133,8 @@ class ProxiedMcp(HttpCall):
     def has_succeeded(self, outcome: Outcome) -> bool:
         """Only a finished tools/call has a price. Hanging up on one that has left is not free."""
         is_under_way = self._is_in_flight and outcome.request_left
-        return self._envelope.answers_as_tool and is_under_way and self._is_finished and not outcome.error
+        is_done = self.has_dropped_result or (is_under_way and self._is_finished and not outcome.error)
+        return self._envelope.answers_as_tool and is_done
 
     def release_request(self) -> None:
         super().release_request()
@@ -225,7 +226,8 @@ class ProxiedMcp(HttpCall):
                     continue
                 event = (await self._filtered(received) if said else None) or received.event or b""
                 del received  # its data is a second copy
-                if awaits_response and _is_response(said):
+                # A resumed stream ends with a new task too, so that the task is stored before its id is known.
+                if _is_response(said) and (awaits_response or mcp_tasks.task_created(said)):
                     if ready:
                         yield _taken(ready)
                     self._check_result(said, Reply(response.status, body=event))
@@ -235,6 +237,7 @@ class ProxiedMcp(HttpCall):
             if ready:
                 yield _taken(ready)
             if len(splitter.rest) > limit:
+                self.has_dropped_result = True
                 raise reply_too_large(limit)
             try:
                 self.call.buffers.hold_reply(len(splitter.rest))

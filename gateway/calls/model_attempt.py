@@ -113,7 +113,7 @@ class ModelAttempt:
     async def _read_plain(self, response: UpstreamResponse, first: bytes) -> Reply:
         limit = self._call.rules.config.limits.reply_bytes
         try:
-            body = await self._call.buffers.read_reply(response, limit, first)
+            body = await self._call.read_reply(response, limit, first)
         except LocalFailure:  # the provider has billed for it
             self.has_output, self.meter.output_chars = True, response.length or ORDINARY_BYTES
             raise

@@ -45,7 +45,8 @@ def at_once(steps: Steps[T]) -> T:
 async def yield_to_loop() -> None:
     """Long tasks queue here, so that a turn of the loop runs one slice however many of them there are."""
     async with _queue_of(asyncio.get_running_loop()):
-        await asyncio.sleep(0)
+        await asyncio.sleep(1e-9)
+    await asyncio.sleep(0)  # where the fair scheduler may pause this task, so the queue must be free by now
 
 
 @lru_cache(maxsize=16)

@@ -184,6 +184,16 @@ def test_a_failure_carries_the_tools_own_hint_and_costs_nothing(serve_shop, shop
     assert gateway.credits()["spent"] == 250_000_000
 
 
+@pytest.mark.parametrize(
+    ("limits", "code"), [({"reply_bytes": 100}, "UPSTREAM_REJECTED"), ({"buffered_bytes": 2**21}, "OUTCOME_UNKNOWN")]
+)
+def test_a_write_that_took_effect_is_charged_although_its_reply_is_dropped(serve_shop, shop, limits, code):
+    gateway = serve_shop({"limits": limits}, pay={"method": "POST", "price": "0.25"})
+    shop.script(Reply(b"x" * 2**21))
+    assert gateway.tool("pay").json()["error_code"] == code
+    assert gateway.credits()["spent"] == 250_000_000
+
+
 def test_a_write_is_never_sent_twice_and_no_redirect_is_followed(serve_shop, shop):
     gateway = serve_shop({"limits": {"reply_bytes": 100}}, pay={"method": "POST"})
     for reply, code in [

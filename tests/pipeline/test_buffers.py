@@ -76,8 +76,12 @@ def test_an_organisation_gets_three_quarters_and_ordinary_calls_always_pass(serv
 
 def test_a_request_that_is_abandoned_gives_its_room_back(serve):
     gateway = serve(limits={"buffered_bytes": 8 * MB})
-    with start_sending(gateway, 5 * MB, gateway.key):
-        eventually(lambda: gateway.request("POST", CHAT, json=large(2 * MB)).status_code == 429)
+
+    def takes_the_room():  # not if the other request gets there first
+        with start_sending(gateway, 5 * MB, gateway.key):
+            return gateway.request("POST", CHAT, json=large(2 * MB)).status_code == 429
+
+    eventually(takes_the_room)
     eventually(lambda: gateway.request("POST", CHAT, json=large(5 * MB)).status_code == 200)
 
 
