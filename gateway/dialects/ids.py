@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from gateway.common.slices import Steps
 from gateway.formats.json_body import LONGEST_STRING, Fields, invalid
-from gateway.formats.json_paths import has_escaped_letter
+from gateway.formats.json_paths import has_escaped_letter, may_hold
 from gateway.formats.json_spans import Child, batches
 
 _MOST_IDS = 20_000
@@ -86,7 +86,7 @@ class IdFields:
         for name, node in self._root.children.items():
             if not request.has(name) or (value := request.raw(name)) is None:
                 continue
-            words = _words_in(bytes(value), self._words[name])
+            words = yield from _words_in(bytes(value), self._words[name])
             if words or node.fields:
                 yield from _visit(request, name, value, node, words, found)
         return found
@@ -102,8 +102,11 @@ def _words_of(path: list[str]) -> list[bytes]:
     return [b'"%s"' % name.encode() for name in names[-1:]]
 
 
-def _words_in(text: bytes, words: set[bytes]) -> set[bytes]:
+def _words_in(text: bytes, words: set[bytes]) -> Steps[set[bytes]]:
     """With escapes, any word could be there."""
+    if not may_hold(text, *words):
+        return set()
+    yield
     if has_escaped_letter(text):
         return _ANY
     return {word for word in words if text.rfind(word) >= 0}  # several times as fast as `in`

@@ -15,7 +15,7 @@ from gateway.filters.linear import Regex, compile_bytes
 from gateway.formats.compression import READABLE, Decoder
 from gateway.formats.http import Headers
 from gateway.formats.json_body import Fields
-from gateway.formats.text import check_utf8
+from gateway.formats.scanning import check_utf8
 
 # zip, zstd, xz, bzip2, 7z, lz4, and a pack that git pushes.
 _ARCHIVE = re.compile(rb"PK\x03\x04|\x28\xb5\x2f\xfd|\xfd7zXZ\0|BZh[1-9]1AY&SY|7z\xbc\xaf|\x04\x22\x4d\x18|PACK\0\0\0")

@@ -1,7 +1,9 @@
 """Reads the few fields of a JSON request that the gateway decides on, and edits them without touching the rest."""
 
 import codecs
+import operator
 import re
+from collections import Counter
 from collections.abc import Collection
 from typing import Any, TypeVar
 
@@ -13,12 +15,13 @@ from gateway.errors import AgentError, Category, Code
 from gateway.errors.error import failure
 from gateway.formats.json_spans import Span, span_of
 from gateway.formats.json_structure import is_deeper_than
-from gateway.formats.text import check_utf8
+from gateway.formats.scanning import check_utf8
 
 T = TypeVar("T")
 
 BODY = "The request body"
 _MOST_FIELDS = 1000
+_LONGEST_UNCOUNTED = _MOST_FIELDS * len('"":0,')
 LONGEST_STRING = 2**16  # of a field that the gateway reads, and of one object's names together
 _LARGEST_COUNT = 2**31
 _TYPE_NAMES: dict[type, str] = {str: "a string", int: "an integer", bool: "true or false", list: "an array"}
@@ -29,10 +32,15 @@ _HALF_PAIR_AT_END = re.compile(rb"\\u[dD][89abAB]\w\w(?!\\u).{1,5}\Z", re.DOTALL
 
 
 class _Name(str):
-    """A type that msgspec does not know, so that it reports every key, repeated ones too."""
+    """A type that msgspec does not know, and whose values all differ, so that a repeated key is kept."""
+
+    __slots__ = ()
+    __hash__ = object.__hash__
 
 
 _MEMBERS = dict[_Name, Raw]
+_decode_short_object = msgspec.json.Decoder(_MEMBERS, dec_hook=operator.call).decode
+_NULL = Raw(b"null")
 
 
 class NotJson(AgentError):
@@ -43,45 +51,39 @@ class NotJson(AgentError):
 class Fields:
     """The members of one JSON object, each still as the bytes that came."""
 
+    _repeated: Collection[str] = ()
+
     def __init__(self, body: bytes | Raw, prefix: str = "", subject: str = BODY) -> None:
         self._body = body
         self._prefix = prefix
-        self._spellings: dict[str, list[str]] = {}
-        self._count = self._name_chars = 0
         try:
-            self._members: dict[str, Raw] = msgspec.json.decode(body, type=_MEMBERS, dec_hook=self._note)
+            members = _decode_short_object(body) if len(body) <= _LONGEST_UNCOUNTED else _decode_long_object(body)
         except msgspec.ValidationError:
             msgspec.json.decode(body, type=Raw)  # raises if it is not JSON at all
             raise invalid(f"{prefix.rstrip('.') or subject} must be a JSON object.") from None
-
-    def _note(self, _: type, name: str) -> _Name:
-        self._count += 1
-        if self._count > _MOST_FIELDS:
-            raise invalid(f"The request has more than {_MOST_FIELDS} fields in one object.")
-        self._name_chars += len(name)
-        if self._name_chars > LONGEST_STRING:
-            raise invalid(f"The field names of one object in the request are over {LONGEST_STRING:,} characters.")
-        self._spellings.setdefault(name.casefold(), []).append(name)
-        return _Name(name)
+        self._members = {str(name): value for name, value in members.items()}
+        self._spellings = {name.casefold(): name for name in self._members}
+        if len(self._spellings) < len(members):
+            self._repeated = {name for name, count in Counter(map(str.casefold, members)).items() if count > 1}
 
     def raw(self, name: str) -> Raw | None:
         """A field that is present and not null. The upstream must not be able to read another value for it."""
-        spellings = self._spellings.get(name.casefold())
-        if spellings is None:
+        spelling = self._spellings.get(name.casefold())
+        if spelling is None:
             return None
-        if len(spellings) > 1:
+        if self._repeated and name.casefold() in self._repeated:
             raise invalid(f"The request gives {self._prefix}{name} twice.", "Send the field once.")
-        if spellings[0] != name:
+        if spelling != name:
             raise invalid(f"The field {self._prefix}{name} is written in the wrong letter case.", f"Write {name}.")
         value = self._members[name]
-        return None if memoryview(value)[0] == ord("n") else value
+        return None if value == _NULL else value
 
     def has(self, name: str) -> bool:
         """In any letter case."""
         return name.casefold() in self._spellings
 
     def names(self) -> list[str]:
-        return list(map(str, self._members))
+        return list(self._members)
 
     def has_any(self, folded_names: frozenset[str]) -> bool:
         return not self._spellings.keys().isdisjoint(folded_names)
@@ -149,7 +151,7 @@ class Fields:
     def edited(self, changes: dict[str, Any], without: Collection[str] = ()) -> bytes:
         if not (changes or without):
             return bytes(self._body)
-        members = dict(zip(map(str, self._members), self._members.values(), strict=True)) | changes
+        members = self._members | changes
         for name in without:
             members.pop(name, None)
         return msgspec.json.encode(members)
@@ -163,6 +165,22 @@ class Fields:
 
     def _wrong_type(self, name: str, kind: type) -> AgentError:
         return invalid(f"{self._prefix}{name} must be {_TYPE_NAMES.get(kind, 'an object')}.")
+
+
+def _decode_long_object(body: bytes | Raw) -> dict[_Name, Raw]:
+    """Stops at the first name that is past a limit."""
+    count = chars = 0
+
+    def counted(_: type, name: str) -> _Name:
+        nonlocal count, chars
+        count, chars = count + 1, chars + len(name)
+        if count > _MOST_FIELDS:
+            raise invalid(f"The request has more than {_MOST_FIELDS} fields in one object.")
+        if chars > LONGEST_STRING:
+            raise invalid(f"The field names of one object in the request are over {LONGEST_STRING:,} characters.")
+        return _Name(name)
+
+    return msgspec.json.decode(body, type=_MEMBERS, dec_hook=counted)
 
 
 def read_fields(body: bytes, max_depth: int, subject: str = BODY) -> Steps[Fields]:

@@ -9,15 +9,18 @@ from msgspec import Raw
 from gateway.common.slices import Steps
 from gateway.formats.json_body import Fields
 from gateway.formats.json_spans import Child, batches
+from gateway.formats.scanning import may_match
 
 _RAW_ITEMS = msgspec.json.Decoder(list[Raw]).decode
 _ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
 _LONGEST_SEARCHED = 2**13
 
 
-def may_hold(text: bytes, word: bytes) -> bool:
-    """Whether JSON could hold this word of letters, which may be written with escapes."""
-    return text.rfind(word) >= 0 or has_escaped_letter(text)
+def may_hold(text: bytes, *words: bytes) -> bool:
+    """Whether JSON could hold one of these words of letters, which may be written with escapes."""
+    if len(text) > _LONGEST_SEARCHED:
+        return may_match(b"|".join([*map(re.escape, words), _ESCAPED_LETTER.pattern]).decode(), text)
+    return max(map(text.rfind, words), default=-1) >= 0 or has_escaped_letter(text)
 
 
 def has_escaped_letter(text: bytes) -> bool:

@@ -23,13 +23,6 @@ def printable(text: str, stand_in: str = " ") -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else stand_in for c in text)
 
 
-def check_utf8(body: bytes) -> Steps[None]:
-    """Raises UnicodeError."""
-    if not body.isascii():
-        for _ in codecs.iterdecode(pieces(body), "utf-8"):
-            yield
-
-
 def url_holds(url: str, is_in: Callable[[bytes], bool]) -> Steps[bool]:
     """Whether `is_in` finds a short text in a URL. It is decoded in pieces, since that takes 80 times their size."""
     for start in range(0, len(url), _URL_PIECE):

@@ -9,7 +9,8 @@ import msgspec
 
 from gateway.common.slices import Steps
 from gateway.formats.json_values import Json
-from gateway.formats.text import check_utf8, quoted
+from gateway.formats.scanning import check_utf8
+from gateway.formats.text import quoted
 
 # A tool's name, description and schema, as each API takes them.
 SHAPES: dict[str, Callable[[Json, Json], Json]] = {
