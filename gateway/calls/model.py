@@ -19,7 +19,7 @@ from gateway.calls.model_targets import Asking, ModelTarget, judged_targets
 from gateway.calls.ownership import check_ids, pinned
 from gateway.calls.settling import end_of_stream
 from gateway.calls.vercel_errors import is_from_vercel, vercel_status, with_code_in_message
-from gateway.common.slices import in_slices
+from gateway.common.slices import Steps, in_slices
 from gateway.dialects.base import Dialect, Edits, Meter, ModelRequest
 from gateway.dialects.end_user import end_user_in
 from gateway.dialects.forms import with_files
@@ -102,16 +102,15 @@ class ModelCall(CallHandler[ModelTarget]):
             body, self._files = await spool.read_form(operation.file_parts, _MOST_FORM_TEXT)
         else:
             body = await self.call.read_body(partial(self._check_funds, principal))
-        await self._parse(body)
+        await in_slices(self._parse(body))
 
-    async def _parse(self, body: bytes) -> None:
-        limits = self.call.rules.config.limits
-        fields = await in_slices(read_fields(body, limits.json_depth))
-        request = await in_slices(self._dialect.read(self._operation, fields, len(body), self._path_model))
+    def _parse(self, body: bytes) -> Steps[None]:
+        fields = yield from read_fields(body, self.call.rules.config.limits.json_depth)
+        request = yield from self._dialect.read(self._operation, fields, len(body), self._path_model)
         request = self._request = with_files(request, self._files) if self._files else request
         self.requested_model, self.stops_on_hang_up = request.model, request.stream and not request.is_background
         self.end_user = end_user_in(self._dialect.name, fields)
-        self._others = await in_slices(other_models(fields, self._dialect.as_used_by(request.operation).model_fields))
+        self._others = yield from other_models(fields, self._dialect.as_used_by(request.operation).model_fields)
         self._as_sent, self._may_be_tagged = Outbound(self._dialect, self._request), may_be_tagged(body)
 
     async def authorise(self, principal: Principal) -> Access:
@@ -151,7 +150,7 @@ class ModelCall(CallHandler[ModelTarget]):
         if new.query != old.query:
             self.call.downstream.query = new.query
         self._path_model, self._reached_iteration_limit = self._path_model and unquote(new.path), None
-        await self._parse(new.body)
+        await in_slices(self._parse(new.body))
 
     async def prepare(self, principal: Principal) -> Sequence[Target[ModelTarget]] | Reply:
         request, targets = self._request, self._targets

@@ -37,7 +37,9 @@ async def check_rewritten(
     call: Call, objects: Objects, org: str, request: ModelRequest, target: Target[ModelTarget]
 ) -> None:
     """What is only a signature in the caller's dialect can become an id in the provider's."""
-    claims = await check_ids(objects, org, await ids_in(call, request))
+    if not (named := await ids_in(call, request)):
+        return
+    claims = await check_ids(objects, org, named)
     if refusal := claims.refusal_at(target.detail.model.provider, is_own_key=bool(target.owner)):
         raise refusal
 

@@ -3,8 +3,8 @@
 One request holds the loop only briefly, but thirty at once would hold it thirty times as long. So while another
 organisation is calling, one that has held the loop then pauses for the same length of time.
 
-A call pauses only where it gives the loop up by choice, with `sleep(0)`. After any other wait it may hold a lock or a
-connection to the store, and everyone would wait with it.
+A call pauses only where it gives the loop up by choice, as `next_stage` does. After any other wait it may hold a lock
+or a connection to the store, and everyone would wait with it.
 """
 
 import asyncio
@@ -55,11 +55,6 @@ class FairScheduler:
                 yield awaited
             except BaseException as thrown:  # it is the work's to handle
                 error = thrown
-
-    async def wait_turn(self, org: str) -> None:
-        """Inside `run`, before work that may be long."""
-        if org in self._paused_until:
-            await asyncio.sleep(0)
 
     def _count(self, org: str, began: float, ended: float) -> None:
         if org != self._latest_org:

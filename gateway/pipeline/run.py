@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gateway.common.ids import request_id
+from gateway.common.slices import next_stage
 from gateway.errors import AgentError, Code
 from gateway.errors.error import changed, failure
 from gateway.formats.http import Headers
@@ -69,6 +70,7 @@ class Pipeline:
         try:
             try:
                 outcome = await self._run(call, handler, progress)
+                await next_stage()
                 outcome = await _reviewed(call, handler, _with_progress(outcome, progress))
             finally:
                 ending, headers = await self._settle(call, handler, progress, outcome)
@@ -96,7 +98,7 @@ class Pipeline:
     def _new_call(self, downstream: Downstream, kind: str) -> Call:
         rules, clock = self.services.rules, self.services.clock
         now, buffers = clock.time(), Buffers(self.services.buffers, rules.config.limits.buffered_bytes)
-        return Call(request_id(now), kind, now, clock.monotonic(), rules, downstream, buffers, self._scheduler)
+        return Call(request_id(now), kind, now, clock.monotonic(), rules, downstream, buffers)
 
     async def _run(self, call: Call, handler: Handler, progress: Progress) -> Outcome:
         """Hang-ups, timeouts and shutdown all act through the deadline, so they cannot interrupt settling."""

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -88,19 +88,17 @@ class _AgentsApp(Starlette):
 def agents_app(pipeline_for: Callable[[Scope], Pipeline], lifespan: Lifespan[Starlette] | None = None) -> Starlette:
     """`pipeline_for` raises an AgentError while the gateway is not running."""
 
-    async def serve(route: CallRoute | None, scope: Scope, receive: Receive, send: Send) -> None:
+    def serve(route: CallRoute | None, scope: Scope, receive: Receive, send: Send) -> Coroutine[Any, Any, None]:
         try:
             pipeline, downstream = pipeline_for(scope), Downstream(scope, receive, send)
         except AgentError as error:
-            await _not_running(error)(scope, receive, send)
-            return
+            return _not_running(error)(scope, receive, send)
         if refuse := refusal_by_headers(downstream):
-            await pipeline.serve(downstream, "other", refuse)
-        elif route:
-            await pipeline.serve(downstream, route.kind, partial(route.new_handler, **scope["path_params"]))
-        else:
-            on_path = [route for route in ROUTES if re.fullmatch(route.path, downstream.path)]
-            await pipeline.serve(downstream, on_path[-1].kind if on_path else "other", partial(_refuse, on_path))
+            return pipeline.serve(downstream, "other", refuse)
+        if route:
+            return pipeline.serve(downstream, route.kind, partial(route.new_handler, **scope["path_params"]))
+        on_path = [route for route in ROUTES if re.fullmatch(route.path, downstream.path)]
+        return pipeline.serve(downstream, on_path[-1].kind if on_path else "other", partial(_refuse, on_path))
 
     async def serve_unrouted(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":

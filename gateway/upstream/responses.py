@@ -1,6 +1,7 @@
 """Sends a request through any httpx transport, and reads its response. No httpx exception gets out."""
 
 import io
+import math
 from collections.abc import AsyncIterator, Callable
 from functools import cached_property
 from time import perf_counter
@@ -41,8 +42,7 @@ class UpstreamResponse:
             None if encoding in (b"", b"identity") else Decoder(encoding.decode("latin-1"))
         )
         self._unread = memoryview(b"")
-        self._is_first = True
-        self._slice_ends_at = perf_counter() + TIME_SLICE
+        self._slice_ends_at = math.inf  # the first slice begins with the first chunk
 
     @cached_property
     def headers(self) -> dict[str, str]:
@@ -86,9 +86,9 @@ class UpstreamResponse:
                 code = Code.TIMEOUT if isinstance(error, httpx.TimeoutException) else Code.STREAM_INTERRUPTED
                 raise failure(code, str(error)) from None
             # After a wait, others have had their turn. But thousands of tiny HTTP chunks take as long with no wait.
-            if (now := perf_counter()) - began > _SHORTEST_WAIT and (self._is_first or len(chunk) < _SHORT_CHUNK):
+            now = perf_counter()
+            if self._slice_ends_at == math.inf or (now - began > _SHORTEST_WAIT and len(chunk) < _SHORT_CHUNK):
                 self._slice_ends_at = now + TIME_SLICE
-            self._is_first = False
             if decoder is None:
                 if len(chunk) <= most:
                     return chunk
