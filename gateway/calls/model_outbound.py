@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from gateway.calls.model_targets import ModelTarget
-from gateway.common.slices import in_slices, next_stage
+from gateway.common.slices import in_slices
 from gateway.dialects import GEMINI
 from gateway.dialects.base import Dialect, ModelRequest
 from gateway.dialects.media import inline_media
@@ -65,7 +65,7 @@ class Outbound:
         return self if request is self.request else self._beside(call, Outbound(self.dialect, request))
 
     async def translated(self, call: Call, target: ModelTarget, refused: frozenset[str]) -> "Outbound":
-        await next_stage()
+        await call.wait_turn()
         model, dialect = target.model, target.endpoint.dialect
         most_output = model.price.max_output or model.quirks.most_output
         destination = Destination(dialect.name, model.model, model.name, model.quirks, most_output, refused)

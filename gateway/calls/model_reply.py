@@ -4,7 +4,6 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
 from gateway.billing.rates import Usage
-from gateway.common.slices import next_stage
 from gateway.errors import AgentError, Code
 from gateway.errors.error import failure
 from gateway.pipeline.buffers import ORDINARY_BYTES
@@ -25,7 +24,7 @@ async def translated_reply(
         assert isinstance(translation, AnswerTranslation)
         stream = _events(call, reply.stream, translation, usage, mask)
         return Reply(reply.status, [*headers, (b"content-type", b"text/event-stream")], stream=stream)
-    await next_stage()
+    await call.wait_turn()
     try:
         body = await call.buffers.work(translation.whole(reply.body, usage(), call.buffers.hold_work))
     except RecursionError:

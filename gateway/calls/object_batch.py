@@ -13,7 +13,6 @@ from gateway.calls.model_targets import check_priced, priced_for
 from gateway.calls.object import ObjectCall
 from gateway.calls.ownership import Maker
 from gateway.calls.provider_choice import chosen, serving
-from gateway.common.slices import next_stage
 from gateway.dialects.apis import Api
 from gateway.errors import AgentError, Code
 from gateway.errors.error import changed
@@ -84,7 +83,7 @@ class StartBatch(ObjectCall):
         requests = BatchRequests(self.call, principal, self._provider, self.filtering)
         self.call.buffers.hold_request(3 * len(self._batch.edited({})))
         checked = await requests.checked_array(self._batch, self._dialect)
-        await next_stage()
+        await self.call.wait_turn()
         self._fields = Fields(self._batch.edited({"requests": checked}))
         self._claims = await self._checked_ids(list(requests.named))
         self._check_claims()

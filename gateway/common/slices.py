@@ -4,7 +4,7 @@ Such work is a generator that yields wherever it may be paused. It needs no even
 """
 
 import asyncio
-from collections.abc import Awaitable, Generator
+from collections.abc import Generator
 from functools import lru_cache
 from time import perf_counter
 from typing import TypeVar
@@ -40,14 +40,6 @@ def at_once(steps: Steps[T]) -> T:
         except StopIteration as finished:
             result: T = finished.value
             return result
-
-
-def next_stage() -> Awaitable[None]:
-    """Lets the other calls that are ready end the same stage. It is also where the fair scheduler may pause this one.
-
-    A whole call's code does not fit the processor's cache and a stage's does, so under load this saves CPU.
-    """
-    return asyncio.sleep(0)
 
 
 async def yield_to_loop() -> None:

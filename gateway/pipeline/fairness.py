@@ -3,12 +3,16 @@
 One request holds the loop only briefly, but thirty at once would hold it thirty times as long. So while another
 organisation is calling, one that has held the loop then pauses for the same length of time.
 
-A call pauses only where it gives the loop up by choice, as `next_stage` does. After any other wait it may hold a lock
-or a connection to the store, and everyone would wait with it.
+A call pauses only where it gives the loop up by choice, with `sleep(0)`. After any other wait it may hold a lock or a
+connection to the store, and everyone would wait with it.
+
+The calls of a busy organisation also take each step together. A whole call's code does not fit the processor's cache
+and one step's does, so that saves CPU. Other calls go straight through, since each turn of a busy loop delays them.
 """
 
 import asyncio
 import types
+from collections import Counter
 from collections.abc import Callable, Coroutine, Generator
 from time import perf_counter
 from typing import Any, TypeVar
@@ -21,6 +25,7 @@ _LIGHT_STEP = 0.0005  # shorter steps are not counted, so ordinary calls never w
 _ALLOWED_DEBT = 0.002
 _ACTIVE_FOR = 2.0  # since an organisation's call last ran
 _MOST_TRACKED = 10_000
+_BUSY_FROM = 12  # calls in progress
 
 
 class FairScheduler:
@@ -29,6 +34,14 @@ class FairScheduler:
         self._paused_until: BoundedMap[str, float] = BoundedMap(_MOST_TRACKED)
         self._latest_org = ""
         self._switched_at = -_ACTIVE_FOR  # when the loop last went from one organisation to another
+        self._calls: Counter[str] = Counter()
+
+    def call_began(self, org: str) -> None:
+        self._calls[org] += 1
+
+    def call_ended(self, org: str) -> None:
+        if left := self._calls.pop(org) - 1:
+            self._calls[org] = left
 
     @types.coroutine
     def run(self, org: str, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
@@ -55,6 +68,11 @@ class FairScheduler:
                 yield awaited
             except BaseException as thrown:  # it is the work's to handle
                 error = thrown
+
+    async def wait_turn(self, org: str) -> None:
+        """Between two steps of a call, and before work that may be long."""
+        if org in self._paused_until or self._calls[org] >= _BUSY_FROM:
+            await asyncio.sleep(0)
 
     def _count(self, org: str, began: float, ended: float) -> None:
         if org != self._latest_org:

@@ -9,7 +9,6 @@ import httpx
 from msgspec import Struct
 
 from gateway.billing.holds import Hold, RoughQuote
-from gateway.common.slices import next_stage
 from gateway.errors import AgentError, Category
 from gateway.errors.error import changed, drop_tracebacks, failure
 from gateway.identity.principal import Principal
@@ -97,7 +96,7 @@ class RetryLoop(Generic[T]):
                 except AgentError as refusal:
                     self._skip(plan, target, refusal)
                     continue
-            await next_stage()
+            await self._call.wait_turn()
             await self._call.downstream.check_connected()
             if reply := await self._attempt(handler, plan, attempt, hold):
                 return reply
@@ -157,13 +156,13 @@ class RetryLoop(Generic[T]):
         return reply
 
     async def _send(self, transport: httpx.AsyncBaseTransport, request: httpx.Request) -> UpstreamResponse:
-        await next_stage()
+        await self._call.wait_turn()
         self._request = request
         asyncio.get_running_loop().call_soon(self._watch_if_connecting)
         self._response, self._request = await open_response(transport, request), None
         log = self.attempts[-1]
         log.status, log.request_id = self._response.status, request_id_in(self._response.raw_headers)
-        await next_stage()
+        await self._call.wait_turn()
         return self._response
 
     def _watch_if_connecting(self) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from gateway.common.ids import request_id
-from gateway.common.slices import next_stage
 from gateway.errors import AgentError, Code
 from gateway.errors.error import changed, failure
 from gateway.formats.http import Headers
@@ -70,7 +69,7 @@ class Pipeline:
         try:
             try:
                 outcome = await self._run(call, handler, progress)
-                await next_stage()
+                await call.wait_turn()
                 outcome = await _reviewed(call, handler, _with_progress(outcome, progress))
             finally:
                 ending, headers = await self._settle(call, handler, progress, outcome)
@@ -98,7 +97,7 @@ class Pipeline:
     def _new_call(self, downstream: Downstream, kind: str) -> Call:
         rules, clock = self.services.rules, self.services.clock
         now, buffers = clock.time(), Buffers(self.services.buffers, rules.config.limits.buffered_bytes)
-        return Call(request_id(now), kind, now, clock.monotonic(), rules, downstream, buffers)
+        return Call(request_id(now), kind, now, clock.monotonic(), rules, downstream, buffers, self._scheduler)
 
     async def _run(self, call: Call, handler: Handler, progress: Progress) -> Outcome:
         """Hang-ups, timeouts and shutdown all act through the deadline, so they cannot interrupt settling."""
@@ -130,6 +129,7 @@ class Pipeline:
         scopes = handler.limit_scopes(principal)
         progress.allowance, progress.scopes = await services.limiter.admit(call.id, scopes), scopes
         call.buffers.org = principal.org
+        self._scheduler.call_began(principal.org)
         progress.stated = read_attribution(call)
         if org_budget := await self._org_budgets.of(principal.org):
             principal = progress.principal = replace(principal, org_budget=org_budget)
@@ -230,6 +230,8 @@ class Pipeline:
 
     async def _release(self, call: Call, progress: Progress) -> None:
         call.buffers.release()
+        if call.buffers.org:
+            self._scheduler.call_ended(call.buffers.org)
         if progress.scopes:
             charge = progress.settlement.charge
             tokens = charge.usage.input + charge.usage.output if charge and charge.usage else 0

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, UploadFile
 
-from gateway.common.slices import next_stage, yield_to_loop
+from gateway.common.slices import yield_to_loop
 from gateway.dialects.forms import as_json, check_files
 from gateway.errors import Code
 from gateway.errors.error import failure
@@ -77,7 +77,7 @@ class Spool:
         files = [_part(name, value) for name, value in items if isinstance(value, UploadFile)]
         self._files += [part.file for part in files]
         check_files(files, file_parts)
-        await next_stage()
+        await self._call.wait_turn()
         return Form(as_json((name, value) for name, value in items if isinstance(value, str)), files)
 
     def new_file(self) -> IO[bytes]:
