@@ -92,3 +92,23 @@ def test_a_call_that_is_cancelled_during_its_pause_handles_that_itself(scene):
 
     scene.run(("quiet", 0))
     assert asyncio.run(cancel_it()) == "cleaned up"
+
+
+@pytest.mark.parametrize(("begun", "ended", "order"), [(11, 0, "aabb"), (12, 0, "abab"), (12, 1, "aabb")])
+def test_only_a_busy_organisations_calls_take_each_step_together(begun, ended, order):
+    scheduler, steps = FairScheduler(), []
+    for org in ["busy"] * begun + ["other"] * 20:
+        scheduler.call_began(org)
+    for _ in range(ended):
+        scheduler.call_ended("busy")
+
+    async def call(name):
+        steps.append(name)
+        await scheduler.wait_turn("busy")
+        steps.append(name)
+
+    async def together():
+        await asyncio.gather(call("a"), call("b"))
+
+    asyncio.run(together())
+    assert "".join(steps) == order

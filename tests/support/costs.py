@@ -6,6 +6,8 @@ import tracemalloc
 from gateway.common.slices import at_once
 
 MB = 10**6
+# json interns these each time it reads one. Unless they are kept, Python now and then rebuilds its table of 4 MB.
+_CONSTANTS = [sys.intern(name) for name in ("NaN", "Infinity", "-Infinity")]
 
 
 def repeated(unit, size):
