@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
+from gateway.common.locks import KeyedLock
 from gateway.common.slices import Steps, in_slices
 from gateway.errors import Code
 from gateway.errors.catalogue import CATALOGUE
@@ -19,6 +20,7 @@ class BufferBudget:
     def __init__(self) -> None:
         self.total = 0
         self.by_org: Counter[str] = Counter()
+        self.large_work = KeyedLock()  # by organisation
 
     def change(self, org: str, amount: int) -> None:
         self.total += amount
@@ -61,9 +63,16 @@ class Buffers:
         self._work = self._grown(self._work, size)
 
     async def work(self, steps: Steps[T]) -> T:
-        """Runs steps that may call `hold_work`."""
+        """Runs steps that may call `hold_work`.
+
+        An organisation's large ones run one at a time. Side by side they would end no sooner, and Python keeps the
+        memory of the most objects that it has had at once.
+        """
         try:
-            return await in_slices(steps)
+            if finished := await in_slices(self._while_small(steps)):
+                return finished[0]
+            async with self._budget.large_work[self.org]:
+                return await in_slices(steps)
         finally:
             if self._work:
                 self._budget.change(self.org, -self._work)
@@ -91,6 +100,14 @@ class Buffers:
                 self.hold_reply(min(max(size, response.length or 0), limit))
 
         return await response.read(limit, start, hold)
+
+    def _while_small(self, steps: Steps[T]) -> Steps[tuple[T] | None]:
+        try:
+            while not self._work:
+                yield next(steps)
+        except StopIteration as finished:
+            return (finished.value,)
+        return None
 
     def _grown(self, held: int, size: int) -> int:
         if size <= max(held, ORDINARY_BYTES):

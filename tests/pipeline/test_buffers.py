@@ -1,5 +1,6 @@
 """Large bodies share one budget, and a call lasts until its last byte has left."""
 
+import asyncio
 import gzip
 import http.client
 import json
@@ -11,6 +12,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from gateway.common import slices
+from gateway.pipeline.buffers import BufferBudget, Buffers
 from tests.support import replies
 from tests.support.gateways import eventually
 from tests.support.raw import raw_request
@@ -168,3 +171,29 @@ def test_a_change_whose_reply_finds_no_room_is_not_to_be_repeated(serve, upstrea
         "OUTCOME_UNKNOWN",
         1,
     )
+
+
+@pytest.mark.parametrize(
+    ("orgs", "size", "order"), [("aa", 2 * MB, "000111"), ("ab", 2 * MB, "010101"), ("aa", 1000, "010101")]
+)
+def test_only_one_organisations_large_parses_wait_for_each_other(monkeypatch, orgs, size, order):
+    monkeypatch.setattr(slices, "TIME_SLICE", -1)
+    budget, built = BufferBudget(), []
+
+    def parse(number, buffers):
+        buffers.hold_work(size)
+        for _ in range(3):
+            yield
+            built.append(str(number))
+        return number
+
+    async def call(number, org):
+        buffers = Buffers(budget, 100 * MB)
+        buffers.org = org
+        return await buffers.work(parse(number, buffers))
+
+    async def together():
+        return await asyncio.gather(*(call(number, org) for number, org in enumerate(orgs)))
+
+    assert asyncio.run(together()) == [0, 1]
+    assert ("".join(built), budget.total) == (order, 0)
