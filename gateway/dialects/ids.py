@@ -86,7 +86,10 @@ class IdFields:
         for name, node in self._root.children.items():
             if not request.has(name) or (value := request.raw(name)) is None:
                 continue
-            words = yield from _words_in(bytes(value), self._words[name])
+            words: set[bytes] = set()
+            if may_hold(bytes(value), *self._words[name]):
+                yield  # with no copy of the value held
+                words = _words_in(bytes(value), self._words[name])
             if words or node.fields:
                 yield from _visit(request, name, value, node, words, found)
         return found
@@ -102,11 +105,8 @@ def _words_of(path: list[str]) -> list[bytes]:
     return [b'"%s"' % name.encode() for name in names[-1:]]
 
 
-def _words_in(text: bytes, words: set[bytes]) -> Steps[set[bytes]]:
+def _words_in(text: bytes, words: set[bytes]) -> set[bytes]:
     """With escapes, any word could be there."""
-    if not may_hold(text, *words):
-        return set()
-    yield
     if has_escaped_letter(text):
         return _ANY
     return {word for word in words if text.rfind(word) >= 0}  # several times as fast as `in`

@@ -157,6 +157,7 @@ class RetryLoop(Generic[T]):
 
     async def _send(self, transport: httpx.AsyncBaseTransport, request: httpx.Request) -> UpstreamResponse:
         await self._call.wait_turn()
+        await self._call.downstream.check_connected()
         self._request = request
         asyncio.get_running_loop().call_soon(self._watch_if_connecting)
         self._response, self._request = await open_response(transport, request), None

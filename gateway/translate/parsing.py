@@ -31,4 +31,5 @@ def parsed_reply(body: bytes, reserve: Reserve) -> Steps[Json]:
 def _parsed(body: bytes, reserve: Reserve, *, is_reply: bool) -> Steps[Any]:
     if counts := (yield from check_buildable(body, _SUBJECT, LIMITS)):
         reserve(_COPIES * len(body) + _BYTES_A_CONTAINER * counts.containers + _BYTES_A_VALUE * counts.values)
+        yield  # where large work waits its turn, before anything is built
     return (yield from build_counted(body, _SUBJECT, counts, is_reply=is_reply))

@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -12,11 +13,13 @@ from gateway import dialects
 from gateway.common import slices
 from gateway.common.slices import at_once
 from gateway.dialects.base import Meter
+from gateway.dialects.id_fields import IN_CHAT
 from gateway.dialects.plain import meter_plain
 from gateway.dialects.stream import StreamScanner
 from gateway.formats import json_outline, json_spans
-from gateway.formats.json_body import read_fields
+from gateway.formats.json_body import Fields, read_fields
 from gateway.formats.sse import Splitter
+from gateway.translate.parsing import parsed_request
 from tests.calls.test_iteration_limit import HISTORY_FIELD, ROUND, USER
 from tests.support import replies
 from tests.support.costs import MB, most_calls_between_pauses, peak_of, repeated
@@ -71,6 +74,25 @@ def test_a_reply_of_tiny_values_is_metered_without_building_it(body, unit):
     body, meter = body % repeated(unit, 400_000) + b'"usage":{"prompt_tokens":3,"completion_tokens":4}}', Meter()
     _, peak = peak_of(meter_plain(dialects.OPENAI, dialects.OPENAI.operations[0], body, meter))
     assert (meter.usage.input, meter.usage.output, peak < MB + 2 * len(body)) == (3, 4, True)
+
+
+@pytest.mark.parametrize(
+    ("start", "has_reached"),
+    [
+        (lambda body, reserved: IN_CHAT.named_in(Fields(body)), lambda reserved: True),
+        (lambda body, reserved: parsed_request(body, reserved.append), bool),
+    ],
+    ids=["the search for ids", "a translation that has reserved its memory"],
+)
+def test_long_work_holds_no_copy_of_the_body_where_many_calls_may_wait(start, has_reached):
+    body, reserved = json.dumps({"messages": [{"content": "x" * 2 * MB, "audio": {"id": "a"}}]}).encode(), []
+    steps = start(body, reserved)
+    tracemalloc.start()
+    try:
+        held = next(tracemalloc.get_traced_memory()[0] for _ in steps if has_reached(reserved))
+    finally:
+        tracemalloc.stop()
+    assert held < MB
 
 
 def test_a_60_mb_embeddings_reply_arrives_whole_and_is_charged_exactly(gateway, upstream):

@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from aiohttp.abc import AbstractResolver
 
+from gateway.calls.model import ModelCall
+from gateway.pipeline import downstream
 from gateway.store.database import StoreError
 from tests.support import replies
 from tests.support.gateways import eventually
@@ -138,6 +140,24 @@ def test_a_hang_up_while_connecting_sends_nothing_and_costs_nothing(slow_dns, up
     slow_dns.resolver.go_on.set()
     assert (line["status"], line["cost_usd"]) == (499, "0.00")
     assert (slow_dns.credits(), upstream.requests) == ({"balance": 100 * 10**9, "held": 0, "spent": 0}, [])
+
+
+def test_a_hang_up_in_a_pause_just_before_sending_sends_nothing(gateway, upstream, monkeypatch):
+    attempt, is_paused, go_on = ModelCall.attempt, threading.Event(), threading.Event()
+
+    async def paused(*arguments):
+        is_paused.set()
+        await asyncio.to_thread(go_on.wait, 20)
+        monkeypatch.setattr(downstream, "_JUST_ARRIVED", 0)
+        return await attempt(*arguments)
+
+    monkeypatch.setattr(ModelCall, "attempt", paused)
+    with contextlib.closing(raw_request(gateway, "POST", *replies.request("openai"))):
+        assert is_paused.wait(20)
+    assert gateway.request("GET", "/healthz").status_code == 200  # so it has seen the socket close
+    go_on.set()
+    (line,) = eventually(gateway.audit_lines)
+    assert (line["status"], line["cost_usd"], upstream.requests) == (499, "0.00", [])
 
 
 def test_a_change_that_times_out_while_connecting_can_be_sent_again(slow_dns):
