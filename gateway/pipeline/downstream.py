@@ -22,7 +22,7 @@ from gateway.pipeline.buffers import ORDINARY_BYTES, Buffers
 T = TypeVar("T")
 BeforeLarge = Callable[[bytes], Awaitable[None]]
 
-_JUST_ARRIVED = 0.05
+_JUST_NOW = 0.05
 _HOST_HEADER = re.compile(r"[A-Za-z0-9._:\[\]-]{1,260}")
 
 
@@ -52,7 +52,7 @@ class Downstream:
         self._scope = scope
         self._receive = receive
         self._send = send
-        self._arrived_at = time.monotonic()
+        self._arrived_at = self._checked_at = time.monotonic()
         self._received: int | None = None  # until the body is first read
         self._is_receiving = False
         self._wants_watcher = False
@@ -170,8 +170,9 @@ class Downstream:
             self._watcher = asyncio.create_task(self._watch())
 
     async def check_connected(self) -> None:
-        """Raises HangUp. A request that has only just arrived is taken to be connected."""
-        if not self._wants_watcher and time.monotonic() - self._arrived_at < _JUST_ARRIVED:
+        """Raises HangUp. A request that has only just arrived, or passed this check, is taken to be connected."""
+        previous, self._checked_at = self._checked_at, time.monotonic()
+        if not self._wants_watcher and self._checked_at - previous < _JUST_NOW:
             return
         self.watch_for_hang_up()
         await asyncio.sleep(0)  # the watcher's turn

@@ -148,16 +148,17 @@ def test_a_hang_up_in_a_pause_just_before_sending_sends_nothing(gateway, upstrea
     async def paused(*arguments):
         is_paused.set()
         await asyncio.to_thread(go_on.wait, 20)
-        monkeypatch.setattr(downstream, "_JUST_ARRIVED", 0)
+        monkeypatch.setattr(downstream, "_JUST_NOW", 0)
         return await attempt(*arguments)
 
+    gateway.call()  # or the wait for a new connection would notice
     monkeypatch.setattr(ModelCall, "attempt", paused)
     with contextlib.closing(raw_request(gateway, "POST", *replies.request("openai"))):
         assert is_paused.wait(20)
     assert gateway.request("GET", "/healthz").status_code == 200  # so it has seen the socket close
     go_on.set()
-    (line,) = eventually(gateway.audit_lines)
-    assert (line["status"], line["cost_usd"], upstream.requests) == (499, "0.00", [])
+    (line,) = eventually(lambda: gateway.audit_lines()[1:])
+    assert (line["status"], line["cost_usd"], len(upstream.requests)) == (499, "0.00", 1)
 
 
 def test_a_change_that_times_out_while_connecting_can_be_sent_again(slow_dns):
