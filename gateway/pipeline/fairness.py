@@ -25,7 +25,7 @@ _LIGHT_STEP = 0.0005  # shorter steps are not counted, so ordinary calls never w
 _ALLOWED_DEBT = 0.002
 _ACTIVE_FOR = 2.0  # since an organisation's call last ran
 _MOST_TRACKED = 10_000
-_BUSY_FROM = 12  # calls in progress
+_BUSY_FROM = 4  # calls in progress
 
 
 class FairScheduler:

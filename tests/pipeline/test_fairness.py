@@ -94,7 +94,7 @@ def test_a_call_that_is_cancelled_during_its_pause_handles_that_itself(scene):
     assert asyncio.run(cancel_it()) == "cleaned up"
 
 
-@pytest.mark.parametrize(("begun", "ended", "order"), [(11, 0, "aabb"), (12, 0, "abab"), (12, 1, "aabb")])
+@pytest.mark.parametrize(("begun", "ended", "order"), [(3, 0, "aabb"), (4, 0, "abab"), (4, 1, "aabb")])
 def test_only_a_busy_organisations_calls_take_each_step_together(begun, ended, order):
     scheduler, steps = FairScheduler(), []
     for org in ["busy"] * begun + ["other"] * 20:
