@@ -1,12 +1,15 @@
 """The readers of large JSON, beside Python's own parser."""
 
 import json
+import re
+from unittest import mock
 
 import msgspec
 
 from bench.fuzz.checks import enlarged, may_refuse, seeded
 from gateway.common.slices import at_once
 from gateway.filters.json_strings import paths_to
+from gateway.formats import scanning
 from gateway.formats.json_build import RepeatedName, build
 from gateway.formats.json_spans import Child, batches, open_reply, span_of, string_pieces
 from gateway.formats.json_structure import count_values, is_deeper_than
@@ -75,3 +78,18 @@ def json_structure(data):
             assert built == json.loads(data) and not any(has_repeats), "it was built as another value"
     except RepeatedName:
         assert any(has_repeats), "a name is said to be repeated"
+
+
+@seeded('{"é漢🙂": {"file_id": "\\u0061"}}'.encode())
+def scanned_pieces(data):
+    """A body that is cut every few bytes is checked and searched as it would be whole."""
+    pattern, is_utf8 = r'"file_id"|\\u00[4-7]', data.decode(errors="ignore").encode() == data
+    with mock.patch.multiple(scanning, _PIECE=5, _LONGEST_SHORT=0, _LONGEST_MATCH=9):
+        is_found = scanning.may_match(pattern, data)
+        try:
+            at_once(scanning.check_utf8(data))
+        except UnicodeError:
+            assert not is_utf8, "it is taken not to be UTF-8"
+        else:
+            assert is_utf8, "it is taken for UTF-8"
+    assert is_found == bool(re.search(pattern.encode(), data) or not is_utf8), "the search gave the wrong answer"
