@@ -1,12 +1,18 @@
-"""A map that cannot grow without end."""
+"""Maps that cannot grow without end."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from typing import TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
 _DROPPED_AT_ONCE = 4
+
+
+def add_to(totals: Counter[K], key: K, amount: int) -> None:
+    """A total that comes to zero is forgotten."""
+    if total := totals.pop(key, 0) + amount:
+        totals[key] = total
 
 
 class BoundedMap(OrderedDict[K, V]):

@@ -9,6 +9,7 @@ import msgspec
 
 from gateway.common.slices import Steps
 from gateway.formats.json_values import SMALL, parse_reply
+from gateway.formats.text import character_start
 
 _DEEPEST_IN_RUN = 12
 # Groups are atomic rather than possessive, which Python got wrong before 3.11.5.
@@ -131,9 +132,7 @@ def string_pieces(string: Span) -> Iterator[str]:
     while position < last:
         end = min(position + SMALL, last)
         if end < last:
-            for _ in range(3):  # not inside a character's UTF-8
-                end -= text[end] & 0xC0 == 0x80
-            whole = _WHOLE_CHARACTERS.match(text, position, end)
+            whole = _WHOLE_CHARACTERS.match(text, position, character_start(text, end))
             end = whole.end() if whole and whole.end() > position else position + 6
         yield parse_reply(b'"%s"' % text[position:end]) or ""
         position = end

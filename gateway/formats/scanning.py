@@ -11,10 +11,11 @@ from typing import Annotated
 from pydantic import StringConstraints, TypeAdapter, ValidationError
 
 from gateway.common.slices import Steps
+from gateway.formats.text import LONGEST_CHARACTER, character_start
 
 _PIECE = 2**17  # one that matches becomes a string, of up to four times its size
 _LONGEST_SHORT = 2**13  # up to here, Python's own decoder is the faster
-_LONGEST_CHARACTER, _LONGEST_MATCH = 4, 256
+_LONGEST_MATCH = 256
 _NEVER = r"\A[^\s\S]"
 _NO_MATCH = "string_pattern_mismatch"
 
@@ -32,7 +33,7 @@ def check_utf8(body: bytes) -> Steps[None]:
 
 def may_match(pattern: str, body: bytes) -> bool:
     """Exact for UTF-8, and for matches of up to `_LONGEST_MATCH` bytes. Other bytes may be taken to match."""
-    return not all(_is_text_without(pattern, piece) for piece in _pieces(body, _LONGEST_MATCH + _LONGEST_CHARACTER))
+    return not all(_is_text_without(pattern, piece) for piece in _pieces(body, _LONGEST_MATCH + LONGEST_CHARACTER))
 
 
 def _is_text_without(pattern: str, piece: bytes) -> bool:
@@ -50,10 +51,4 @@ def _text_matching(pattern: str) -> TypeAdapter[str]:
 
 def _pieces(body: bytes, overlap: int = 0) -> Iterator[bytes]:
     for start in range(0, len(body), _PIECE):
-        yield body[_character_start(body, start) : _character_start(body, start + _PIECE + overlap)]
-
-
-def _character_start(body: bytes, position: int) -> int:
-    for _ in range(_LONGEST_CHARACTER - 1):
-        position -= 0 < position < len(body) and body[position] & 0xC0 == 0x80
-    return position
+        yield body[character_start(body, start) : character_start(body, start + _PIECE + overlap)]

@@ -9,6 +9,7 @@ import msgspec
 
 from gateway.common.slices import Steps
 
+LONGEST_CHARACTER = 4
 _PIECE = 2**14
 _URL_PIECE, _URL_OVERLAP = 4096, 200  # more than a key takes, however it is encoded
 
@@ -16,6 +17,13 @@ _URL_PIECE, _URL_OVERLAP = 4096, 200  # more than a key takes, however it is enc
 def pieces(body: bytes) -> Iterator[bytes]:
     """Work on pieces that fit the processor's cache is up to three times as fast, and needs no second copy."""
     return (body[start : start + _PIECE] for start in range(0, len(body), _PIECE))
+
+
+def character_start(text: bytes | memoryview, position: int) -> int:
+    """Where to cut, at or just before `position`, so that no character is split."""
+    for _ in range(LONGEST_CHARACTER - 1):
+        position -= 0 < position < len(text) and text[position] & 0xC0 == 0x80
+    return position
 
 
 def printable(text: str, stand_in: str = " ") -> str:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
+from gateway.common.bounded import add_to
 from gateway.common.locks import KeyedLock
 from gateway.common.slices import Steps, in_slices
 from gateway.errors import Code
@@ -24,8 +25,7 @@ class BufferBudget:
 
     def change(self, org: str, amount: int) -> None:
         self.total += amount
-        if held := self.by_org.pop(org, 0) + amount:
-            self.by_org[org] = held
+        add_to(self.by_org, org, amount)
 
 
 class Buffers:

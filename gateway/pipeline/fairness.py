@@ -17,7 +17,7 @@ from collections.abc import Callable, Coroutine, Generator
 from time import perf_counter
 from typing import Any, TypeVar
 
-from gateway.common.bounded import BoundedMap
+from gateway.common.bounded import BoundedMap, add_to
 
 T = TypeVar("T")
 
@@ -40,8 +40,7 @@ class FairScheduler:
         self._calls[org] += 1
 
     def call_ended(self, org: str) -> None:
-        if left := self._calls.pop(org) - 1:
-            self._calls[org] = left
+        add_to(self._calls, org, -1)
 
     @types.coroutine
     def run(self, org: str, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:

@@ -97,7 +97,7 @@ class RetryLoop(Generic[T]):
                     self._skip(plan, target, refusal)
                     continue
             await self._call.wait_turn()
-            await self._call.downstream.check_connected()
+            await self._call.downstream.check_connected()  # so that no attempt is recorded for a caller who has left
             if reply := await self._attempt(handler, plan, attempt, hold):
                 return reply
 
@@ -157,7 +157,7 @@ class RetryLoop(Generic[T]):
 
     async def _send(self, transport: httpx.AsyncBaseTransport, request: httpx.Request) -> UpstreamResponse:
         await self._call.wait_turn()
-        await self._call.downstream.check_connected()
+        await self._call.downstream.check_connected()  # building the request can take long
         self._request = request
         asyncio.get_running_loop().call_soon(self._watch_if_connecting)
         self._response, self._request = await open_response(transport, request), None

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from gateway.billing.budgets import Budget
 from gateway.billing.holds import Funds, Hold, size_hold
-from gateway.common.bounded import BoundedMap
+from gateway.common.bounded import BoundedMap, add_to
 from gateway.common.locks import KeyedLock
 from gateway.errors import AgentError, Code
 from gateway.store.database import Database, HoldRequest, Insert, Step, commit_once
@@ -179,16 +179,11 @@ class LocalBackend:
 
     def _release(self, request_id: str) -> None:
         if held := self._holds.pop(request_id, None):
-            _subtract(self._held_by_org, held.org, held.of_balance)
-            _subtract(self._held_by_key, held.key_id, held.of_budget)
-            _subtract(self._held_of_org_budget, held.org, held.of_budget)
+            add_to(self._held_by_org, held.org, -held.of_balance)
+            add_to(self._held_by_key, held.key_id, -held.of_budget)
+            add_to(self._held_of_org_budget, held.org, -held.of_budget)
 
 
 def _known(spend: _Spend, name: str, start: int) -> int | None:
     since, spent = spend.get(name, (None, 0))
     return spent if since == start else None
-
-
-def _subtract(totals: Counter[str], name: str, amount: int) -> None:
-    if left := totals.pop(name, 0) - amount:
-        totals[name] = left
