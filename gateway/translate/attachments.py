@@ -1,26 +1,23 @@
 """Images, documents and recordings, in the forms that the dialects write them."""
 
 import base64
-import mimetypes
 import re
 
 from gateway.errors import AgentError
 from gateway.formats.json_body import invalid
 from gateway.translate.conversation import Attachment, Text
+from gateway.translate.media_types import canonical, guessed_type, usual_ending
 from gateway.translate.reading import label, untranslatable
 
 PDF = "application/pdf"
 STORED_FILE = {"file_id": "the file is stored at one vendor"}
+
 _DATA_URL = re.compile(r"data:([\w.+/-]{0,100})(?:;[\w=.%+-]{1,200}){0,4}?;base64,", re.IGNORECASE)
 # Google's own file store answers only to the account that uploaded the file.
 _PUBLIC_URL = re.compile(
     r"https?://(?![^/?#]{0,2048}(?:%|generativelanguage\.googleapis\.com))[^/?#]{1,2048}(?:[/?#]|$)", re.IGNORECASE
 )
-_SAME_TYPES = {"image/jpg": "image/jpeg", "audio/mpeg": "audio/mp3", "audio/x-wav": "audio/wav"}
 _TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml", "application/x-yaml")
-_TYPES = mimetypes.MimeTypes()  # Python's own table, so that every replica translates alike
-_TYPES.add_type("image/webp", ".webp")
-_LONGEST_GUESSED = 2048
 _CONTROLS, _FEW_CONTROLS = bytes(range(32)).translate(None, b"\b\t\n\f\r"), 4096  # JSON takes six bytes for each
 
 
@@ -29,9 +26,8 @@ def inline(path: str, media_type: str, data: str, name: str = "") -> Attachment:
         raise invalid(f"{path} must hold base64.")
     if "-" in data or "_" in data:  # Google's SDKs write the alphabet for URLs
         data = data.replace("-", "+").replace("_", "/")
-    media_type = media_type.partition(";")[0].strip().lower()
     padding = "" if "\n" in data else "=" * (-len(data) % 4)
-    return Attachment(path, _SAME_TYPES.get(media_type, media_type), data + padding, name=name)
+    return Attachment(path, canonical(media_type), data + padding, name=name)
 
 
 def linked(path: str, url: str, usual_type: str, name: str = "", media_type: str = "") -> Attachment:
@@ -40,17 +36,16 @@ def linked(path: str, url: str, usual_type: str, name: str = "", media_type: str
         return inline(path, found[1] or usual_type, url[found.end() :], name)
     if not _PUBLIC_URL.match(url):
         raise untranslatable(path, "it is neither a public http(s) URL nor a data URL in base64")
-    guessed = _guessed_type(url.partition("?")[0]) or usual_type
+    guessed = guessed_type(url.partition("#")[0].partition("?")[0]) or usual_type
     medium = usual_type.partition("/")[0]
     if medium != "application" and not guessed.startswith(medium):
         guessed = usual_type
-    media_type = media_type.lower() or guessed
-    return Attachment(path, _SAME_TYPES.get(media_type, media_type), url=url, name=name)
+    return Attachment(path, canonical(media_type) or guessed, url=url, name=name)
 
 
 def file_data(path: str, data: str, name: str) -> Attachment:
     """OpenAI takes a data URL, or base64 alone."""
-    usual_type = _guessed_type(name) or PDF
+    usual_type = guessed_type(name) or PDF
     return linked(path, data, usual_type, name) if data.startswith("data:") else inline(path, usual_type, data, name)
 
 
@@ -60,7 +55,7 @@ def as_url(attachment: Attachment) -> str:
 
 def file_name(attachment: Attachment) -> str:
     """OpenAI tells a file's type by its name."""
-    extension = _TYPES.guess_extension(attachment.media_type) or ""
+    extension = usual_ending(attachment.media_type)
     name = attachment.name or "document"
     return name if name.lower().endswith(extension) else name + extension
 
@@ -84,7 +79,3 @@ def not_taken(attachment: Attachment) -> AgentError:
     how = "by URL" if attachment.url else "inline"
     kind = attachment.media_type if label(attachment.media_type) == attachment.media_type else "file of this type"
     return untranslatable(attachment.path, f"its API takes no {kind} {how}")
-
-
-def _guessed_type(name: str) -> str | None:
-    return _TYPES.types_map[True].get("." + name[-_LONGEST_GUESSED:].rpartition(".")[2].lower())

@@ -122,7 +122,12 @@ def test_an_image_that_the_model_made_follows_as_the_users(cross):
     ("kind", "path", "media_type"),
     [
         ("document_url", "a", "application/pdf"),
+        ("document_url", "a.md", "text/markdown"),
         ("audio_url", "a.wav", "audio/wav"),
+        ("audio_url", "a.FLAC?v=1.mp3", "audio/flac"),
+        ("audio_url", "a.ogg#t=1.5", "audio/ogg"),
+        ("audio_url", "a.aiff", "audio/aiff"),
+        ("video_url", "a.avi", "video/avi"),
         ("video_url", "a.php", "video/mp4"),
     ],
 )
