@@ -172,7 +172,7 @@ MISTAKES = [
     ("POST", "/orgs", b"{", 400, "JSON"),
     ("POST", "/orgs", b'{"name": "\\ud800"}', 400, "JSON"),
     ("POST", "/orgs", b'{"name": "<b>"}', 400, "name"),
-    ("POST", "/orgs", b'{"name": ' + b"[" * 30_000, 400, "nested"),
+    ("POST", "/orgs", b'{"name": ' + b"[" * 30_000 + b"]" * 30_000 + b"}", 400, "nested"),
     ("POST", "/orgs", b" " * 70_000, 413, "larger"),
     ("POST", "/credits", b'{"org": "default", "amount_usd": 0.1}', 400, "amount_usd"),
     ("POST", "/credits", b'{"org": "default", "amount_usd": "-1"}', 400, "negative"),

@@ -46,7 +46,9 @@ def test_the_parts_make_up_the_whole_wherever_they_are_cut(value, layout, size):
         assert json.dumps(put_together(span)) == json.dumps(value)
 
 
-@pytest.mark.parametrize("data", [b"", b"[1", b"[1] x", b"[" * 5000 + b"]" * 5000, b"[NaN,]"])
+@pytest.mark.parametrize(
+    "data", [b"", b"[1", b"[1] x", pytest.param(b"[" * 10**6 + b"]" * 10**6, id="deep"), b"[NaN,]"]
+)
 def test_what_is_not_json_is_not_opened(data):
     assert at_once(open_reply(data)) is None
 
