@@ -20,6 +20,7 @@ def tune_collector() -> None:
 
 async def return_freed_memory() -> None:
     """Until it is cancelled. Other C libraries have no such call, and less need of one."""
-    while trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    while trim:
         await asyncio.to_thread(trim, ctypes.c_size_t(0))
         await asyncio.sleep(_EVERY)
