@@ -78,8 +78,9 @@ class Replica(Served):
         rig.callback(self.process.stop)
 
     def memory(self):
+        """Resident memory leaves out the pages of program files, which the kernel drops and reads again as it likes."""
         objects, from_malloc = map(int, (self.folder / "allocated").read_text().split())
-        return {"resident_mb": self.process.memory(), "objects": objects, "malloc_mb": from_malloc / 1e6}
+        return {"resident_mb": self.process.memory("RssAnon"), "objects": objects, "malloc_mb": from_malloc / 1e6}
 
     def in_use(self):
         found = {"Dollars held": self.metric("held_usd"), "Running calls": self.metric("in_flight")}
