@@ -1,5 +1,6 @@
 """`orgs`, `keys` and `credits`."""
 
+import sys
 from typing import Annotated, Any, Literal
 
 import typer
@@ -132,6 +133,8 @@ def update_key(
         given["tags"] = {} if tags == ["none"] else read_tags(",".join(tags))
     key = administer(config, lambda admin: admin.update_key(id, KeyChanges(**given)))
     show(key, _described(key), as_json)
+    if agent and not roles and key["agent"] and "default" in key["roles"]:
+        print("warning: the key keeps the role default beside its agent's; to drop it: --role none", file=sys.stderr)
 
 
 @keys.command("rotate")

@@ -20,6 +20,7 @@ _NEEDED_WITHOUT_SECRETS = (
     "models",
     "traces",
 )
+_OPS_IDENTITIES = (("ops", "token"), ("ops", "tokens"), ("ops", "oidc"))
 _LEFT_OUT = object()
 
 
@@ -49,7 +50,7 @@ class Expansion:
             return _REFERENCE.sub(self._read, node)
         except LookupError as missing:
             if self._lenient and place and not (self._need_store and place == ("store",)):
-                is_identity = place[0] == "identity" or place[:2] in (("ops", "tokens"), ("ops", "oidc"))
+                is_identity = place[0] == "identity" or place[:2] in _OPS_IDENTITIES
                 return _identity_stand_in(place) if is_identity else _stand_in(node, place)
             self.problems.append(Problem(place, missing.args[0]))
             return _LEFT_OUT
@@ -79,7 +80,7 @@ class Expansion:
 
 
 def _identity_stand_in(place: KeyPath) -> Any:
-    """Tokens and entries must differ from each other, and so must what takes their place."""
+    """Tokens and entries must differ from each other, and tokens be long. So must what takes their place."""
     if place[-1] in ("issuer", "jwks_url"):
         return "https://unset.invalid"
     if place[-1] in ("budget", "session_lifetime"):
@@ -88,7 +89,7 @@ def _identity_stand_in(place: KeyPath) -> Any:
         return "viewer"
     if "claims" not in place and place[0] == "identity" and not {"agent", "per", "roles"}.isdisjoint(place):
         return _LEFT_OUT
-    return "unset" if place[-1] == "jwks_token" else f"unset-{zlib.crc32(repr(place).encode())}"
+    return "unset" if place[-1] == "jwks_token" else f"unset-{zlib.crc32(repr(place).encode()):010}"
 
 
 def _stand_in(text: str, place: KeyPath) -> Any:

@@ -11,12 +11,14 @@ _OBSERVE = (
     "observe lifts the allowlist{also} and every model, tool, MCP and host grant, so only denies bind {whom};"
     " to learn hosts and keep model, tool and MCP grants, use observe_hosts"
 )
+_SHORTEST_TOKEN = 16
 _MOST_SUGGESTIONS = 20  # each is a search through every name
 
 
 def config_warnings(config: Config) -> list[str]:
     """Those that need no store."""
-    return [*_idle_policies(config), *_lifted_grants(config), *_milder_filters(config), *_unfiltered_tunnels(config)]
+    checks = (_idle_policies, _lifted_grants, _milder_filters, _unfiltered_tunnels, _short_tokens)
+    return [warning for check in checks for warning in check(config)]
 
 
 def named_orgs(config: Config) -> dict[str, list[str]]:
@@ -64,6 +66,13 @@ def _milder_filters(config: Config) -> Iterator[str]:
 def _unfiltered_tunnels(config: Config) -> Iterator[str]:
     if config.proxy.listen and any(filters.is_on for filters in filter_sections(config).values()):
         yield "proxy.listen: filters cannot see into tunnels, so HTTPS through the forward proxy is not scanned"
+
+
+def _short_tokens(config: Config) -> Iterator[str]:
+    named = {f"ops.tokens.{name}.token": entry.token for name, entry in config.ops.tokens.items()}
+    for place, token in {"ops.token": config.ops.token, **named}.items():
+        if token and len(token.get_secret_value()) < _SHORTEST_TOKEN:
+            yield f"{place}: under {_SHORTEST_TOKEN} characters, it could be guessed; to make one: openssl rand -hex 16"
 
 
 def _lifted_grants(config: Config) -> Iterator[str]:

@@ -68,6 +68,14 @@ def test_an_update_changes_only_what_it_names_and_reaches_the_server(gateway):
     assert (key["id"] in listed, key["key"] in listed) == (True, False)
 
 
+def test_giving_a_key_an_agent_warns_if_the_default_role_stays(serve):
+    gateway = serve(agents={"reviewer": {"roles": []}})
+    key = gateway.command_json("keys", "create", "--org", "default")["id"]
+    for flags, is_warned in (("reviewer", True), ("none", False), ("reviewer --role none", False), ("reviewer", False)):
+        result = gateway.command("keys", "update", key, "--agent", *flags.split())
+        assert (result.returncode, "keeps the role default" in result.stderr) == (0, is_warned), flags
+
+
 MISTAKES = [
     ("orgs create default", "already exists"),
     ("orgs create DEFAULT", "already exists"),

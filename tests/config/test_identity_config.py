@@ -7,6 +7,7 @@ import pytest
 
 from gateway.config.load import load
 from gateway.config.problems import ConfigError
+from gateway.config.warnings import config_warnings
 from gateway.credentials import readiness
 from tests.support.paths import ROOT
 
@@ -63,6 +64,18 @@ def test_the_new_secrets_are_masked(tmp_path):
     ops = {"tokens": {"a": {"token": "one", "role": "viewer"}}, "oidc": OIDC | {"client_secret": "two"}}
     config = {"ops": ops, **entry(jwks_url="https://keys.example.com", jwks_token="three")}
     assert loaded(tmp_path, config).secrets == {"one", "two", "three"}
+
+
+def test_a_short_token_is_warned_of_by_its_place_and_one_that_cannot_be_read_is_not(tmp_path):
+    def warned(token, named, **how):
+        ops = {"token": token, "tokens": {"a": {"token": named, "role": "viewer"}}}
+        warnings = config_warnings(loaded(tmp_path, {"ops": ops}, **how).config)
+        assert not any(token in warning or named in warning for warning in warnings)
+        return [warning.partition(":")[0] for warning in warnings]
+
+    assert warned("x" * 15, "y" * 16) == ["ops.token"]
+    assert warned("x" * 16, "y" * 15) == ["ops.tokens.a.token"]
+    assert warned("${NOT_SET_1}", "${NOT_SET_2}", need_secrets=False) == []
 
 
 def test_the_examples_in_the_manual_load_for_a_command_that_lacks_their_secrets(tmp_path):
