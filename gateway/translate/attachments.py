@@ -9,15 +9,17 @@ from gateway.translate.conversation import Attachment, Text
 from gateway.translate.media_types import canonical, guessed_type, usual_ending
 from gateway.translate.reading import label, untranslatable
 
-PDF = "application/pdf"
+PDF, ANY_BYTES = "application/pdf", "application/octet-stream"
 STORED_FILE = {"file_id": "the file is stored at one vendor"}
 
-_DATA_URL = re.compile(r"data:([\w.+/-]{0,100})(?:;[\w=.%+-]{1,200}){0,4}?;base64,", re.IGNORECASE)
+_DATA_URL = re.compile(r"data:([\w.+/-]{0,100})(?:; ?[\w=.%+-]{1,200}){0,4}?; ?base64,", re.IGNORECASE)
 # Google's own file store answers only to the account that uploaded the file.
 _PUBLIC_URL = re.compile(
     r"https?://(?![^/?#]{0,2048}(?:%|generativelanguage\.googleapis\.com))[^/?#]{1,2048}(?:[/?#]|$)", re.IGNORECASE
 )
+_PDF_START = "JVBERi"  # %PDF, in base64
 _TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml", "application/x-yaml")
+_IF_NOT_TEXT = "If the file is not text, give its media type."
 _CONTROLS, _FEW_CONTROLS = bytes(range(32)).translate(None, b"\b\t\n\f\r"), 4096  # JSON takes six bytes for each
 
 
@@ -27,7 +29,9 @@ def inline(path: str, media_type: str, data: str, name: str = "") -> Attachment:
     if "-" in data or "_" in data:  # Google's SDKs write the alphabet for URLs
         data = data.replace("-", "+").replace("_", "/")
     padding = "" if "\n" in data else "=" * (-len(data) % 4)
-    return Attachment(path, canonical(media_type), data + padding, name=name)
+    if (media_type := canonical(media_type)) in ("", ANY_BYTES):
+        media_type = PDF if data.startswith(_PDF_START) else guessed_type(name) or media_type or "text/plain"
+    return Attachment(path, media_type, data + padding, name=name)
 
 
 def linked(path: str, url: str, usual_type: str, name: str = "", media_type: str = "") -> Attachment:
@@ -45,8 +49,11 @@ def linked(path: str, url: str, usual_type: str, name: str = "", media_type: str
 
 def file_data(path: str, data: str, name: str) -> Attachment:
     """OpenAI takes a data URL, or base64 alone."""
-    usual_type = guessed_type(name) or PDF
-    return linked(path, data, usual_type, name) if data.startswith("data:") else inline(path, usual_type, data, name)
+    return linked(path, data, "", name) if data.startswith("data:") else inline(path, "", data, name)
+
+
+def file_url(path: str, url: str, name: str) -> Attachment:
+    return linked(path, url, guessed_type(name) or PDF, name)
 
 
 def as_url(attachment: Attachment) -> str:
@@ -62,14 +69,14 @@ def file_name(attachment: Attachment) -> str:
 
 def as_text(attachment: Attachment) -> Text | None:
     """A document of plain text is sent as its text, which every model takes."""
-    if not (attachment.data and attachment.media_type.startswith(_TEXT_TYPES)):
+    if attachment.url or not attachment.media_type.startswith(_TEXT_TYPES):
         return None
     try:
         data = base64.b64decode(attachment.data)
         controls = len(data) - len(data.translate(None, _CONTROLS))
         text = data.decode("utf-8-sig")
     except ValueError:
-        raise invalid(f"{attachment.path} must hold UTF-8 text, in base64.") from None
+        raise invalid(f"{attachment.path} must hold UTF-8 text, in base64.", _IF_NOT_TEXT) from None
     if controls > _FEW_CONTROLS + len(data) // 8:
         raise invalid(f"{attachment.path} must hold text, but over an eighth of it is control characters.")
     return Text(f"{attachment.name}\n\n{text}" if attachment.name else text, cache=attachment.cache)
@@ -77,5 +84,6 @@ def as_text(attachment: Attachment) -> Text | None:
 
 def not_taken(attachment: Attachment) -> AgentError:
     how = "by URL" if attachment.url else "inline"
-    kind = attachment.media_type if label(attachment.media_type) == attachment.media_type else "file of this type"
+    if label(kind := attachment.media_type) != kind:
+        kind = f"{usual_ending(kind) or 'such'} file"
     return untranslatable(attachment.path, f"its API takes no {kind} {how}")

@@ -31,15 +31,17 @@ _EXTENSIONS = {  # the usual one first
     "image/svg+xml": "svg",
     "image/tiff": "tiff tif",
     "image/webp": "webp",
+    "message/rfc822": "eml",
     "text/css": "css",
     "text/csv": "csv",
     "text/html": "html htm",
     "text/javascript": "js mjs",
     "text/markdown": "md markdown",
-    "text/plain": "txt log c h",
+    "text/plain": "txt log c h pl sh bat srt",
     "text/tab-separated-values": "tsv",
+    "text/vtt": "vtt",
     "text/x-python": "py",
-    "text/xml": "xml",
+    "text/xml": "xml xsl",
     "video/3gpp": "3gp",
     "video/avi": "avi",
     "video/mp4": "mp4",
@@ -52,6 +54,8 @@ _EXTENSIONS = {  # the usual one first
 _TYPES = {extension: media_type for media_type, listed in _EXTENSIONS.items() for extension in listed.split()}
 _LONGEST_ENDING = 1 + max(map(len, _TYPES))
 _OTHER_NAMES = {
+    "application/javascript": "text/javascript",
+    "application/x-sh": "text/plain",
     "audio/mpeg": "audio/mp3",
     "audio/vnd.wave": "audio/wav",
     "audio/wave": "audio/wav",
@@ -68,7 +72,8 @@ def canonical(media_type: str) -> str:
 
 
 def guessed_type(name: str) -> str | None:
-    return _TYPES.get(name[-_LONGEST_ENDING:].rpartition(".")[2].lower())
+    _, dot, extension = name[-_LONGEST_ENDING:].rpartition(".")
+    return _TYPES.get(extension.lower()) if dot else None
 
 
 def usual_ending(media_type: str) -> str:

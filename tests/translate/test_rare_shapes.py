@@ -9,6 +9,7 @@ from tests.support import replies
 from tests.support.upstream import Reply, stream
 from tests.translate.support import PNG, SCHEMA, TOOLS, Crossing, assistant, chat_stream, text, tool_use, user
 
+ANY_BYTES, LINK = "application/octet-stream", "https://example.com/?id=1"
 SEARCH = {"type": "web_search"}
 PLACE = {"type": "approximate", "city": "Oslo"}
 
@@ -135,6 +136,31 @@ def test_other_servers_parts_with_a_url_are_carried(cross, kind, path, media_typ
     url = f"https://example.com/{path}"
     (content,) = cross("openai", "gemini").sent(messages=[user({"type": kind, kind: url})])["contents"]
     assert content["parts"] == [{"fileData": {"mimeType": media_type, "fileUri": url}}]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "part"),
+    [
+        ("a.ts", "aGVsbG8=", {"text": "a.ts\n\nhello"}),
+        ("pdf", "data:;base64,aGVsbG8=", {"text": "pdf\n\nhello"}),
+        ("a", "data:application/javascript; charset=utf-8;base64,aGVsbG8=", {"text": "a\n\nhello"}),
+        ("empty.txt", "data:text/plain;base64,", {"text": "empty.txt\n\n"}),
+        ("Node.js", "JVBERi0x", {"inlineData": {"mimeType": "application/pdf", "data": "JVBERi0x"}}),
+        ("a.png", f"data:{ANY_BYTES};base64,{PNG}", {"inlineData": {"mimeType": "image/png", "data": PNG}}),
+        ("a.csv", LINK, {"fileData": {"mimeType": "text/csv", "fileUri": LINK}}),
+    ],
+)
+def test_a_file_whose_type_is_not_plainly_given_arrives_as_what_it_is(cross, name, data, part):
+    file = {"type": "file", "file": {"filename": name, "file_data": data}}
+    (content,) = cross("openai", "gemini").sent(messages=[user(file)])["contents"]
+    assert content["parts"] == [part]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("a.docx", "no .docx file inline"), ("a.bin", "give its media type")])
+def test_a_file_that_cannot_be_carried_is_refused_with_the_reason(translator, name, cause):
+    file = {"type": "file", "file": {"filename": name, "file_data": PNG}}
+    reply = translator.call(model="only-anthropic/m", messages=[user(file)])
+    assert (reply.status_code, cause in reply.text) == (400, True), reply.text
 
 
 @pytest.mark.parametrize("target", ["anthropic", "gemini"])

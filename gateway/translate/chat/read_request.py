@@ -144,7 +144,7 @@ def _part(part: Node) -> Text | Attachment:
     file.refuse(attachments.STORED_FILE)
     data, name = file.required("file_data"), file.string("filename")
     if data.startswith(("https://", "http://")):  # as routers take it
-        return attachments.linked(part.path, data, attachments.PDF, name)
+        return attachments.file_url(part.path, data, name)
     return attachments.file_data(part.path, data, name)
 
 

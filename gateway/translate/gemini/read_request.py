@@ -186,7 +186,7 @@ def _said(part: Node) -> Text | Attachment:
     if part.has("fileData"):
         file = part.child("fileData")
         uri, media_type = file.required("fileUri"), file.string("mimeType")
-        return attachments.linked(file.at("fileUri"), uri, "application/octet-stream", media_type=media_type)
+        return attachments.linked(file.at("fileUri"), uri, attachments.ANY_BYTES, media_type=media_type)
     if not part.has("text") and (unknown := part.others(("thought", "thoughtSignature"))):
         raise untranslatable(unknown[0], "only Gemini has such a part there")
     return Text(part.string("text"))

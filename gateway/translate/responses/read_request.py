@@ -163,7 +163,7 @@ def _part(part: Node) -> Text | Attachment:
     if kind != "input_file":
         raise part.unknown_type()
     if url := part.string("file_url"):
-        return attachments.linked(part.path, url, attachments.PDF, part.string("filename"))
+        return attachments.file_url(part.path, url, part.string("filename"))
     return attachments.file_data(part.path, part.required("file_data"), part.string("filename"))
 
 
