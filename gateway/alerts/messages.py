@@ -30,7 +30,7 @@ def budget_alerts(reading: Reading, thresholds: Sequence[Decimal], *, has_refuse
         elif has_refused and threshold == 1 and spent >= _NEARLY_SPENT * budget.limit:
             yield _budget_alert(reading, "budget", threshold, "is used up, and calls are being refused")
         elif has_refused and threshold == 1:
-            yield _budget_alert(reading, "budget_refusal", threshold, "has refused a call that could have passed it")
+            yield _budget_alert(reading, "budget_refusal", threshold, "has refused a call that could have exceeded it")
 
 
 def balance_alert(org: str, balance: int, below: int, top_ups: int) -> Alert:

@@ -183,7 +183,8 @@ def show_credits(org: str, config: ConfigOption = None, as_json: JsonOption = Fa
 
 def _show_credits(org: Json, as_json: bool) -> None:
     note = "" if org.get("applied", True) else "That ref was used before, so nothing changed.\n"
-    text = f"{note}{org['name']} has ${org['balance_usd']} and has spent ${org['spent_usd']}.\n{_org_budget(org)}"
+    balance = f"${org['balance_usd']}".replace("$-", "-$")
+    text = f"{note}{org['name']} has {balance} and has spent ${org['spent_usd']}.\n{_org_budget(org)}"
     show(org, text.strip(), as_json)
 
 

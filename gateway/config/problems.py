@@ -2,7 +2,7 @@
 
 import difflib
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,8 @@ _BY_ERROR_TYPE = {
     "model_type": "write this as a mapping, such as {name: value}",
     "list_type": "write this as a list, such as [first, second], or [] for none",
     "string_type": 'write this as text, in quotes: "..."',
+    "int_parsing": "write this as a whole number with no unit (sizes are in bytes), or leave the key out",
+    "float_parsing": "write this as a number with no unit (durations are in seconds), or leave the key out",
     "too_short": "list at least one value",
 }
 _SYNTAX_FIXES = (
@@ -79,13 +81,20 @@ def from_validation(root: type[BaseModel], error: ValidationError) -> Iterator[P
     for detail in error.errors():
         place = tuple(part for part in detail["loc"] if part != "[key]")
         if detail["type"] == "extra_forbidden":
-            yield Problem(place, f"unknown key; {choose_from(str(place[-1]), _keys_at(root, place[:-1]))}")
+            yield Problem(place, f"unknown key; {_fix_for_key(str(place[-1]), _keys_at(root, place[:-1]))}")
         else:
             said = detail["msg"].removeprefix("Value error, ").replace("Input should", "it should")
             yield Problem(place, _BY_ERROR_TYPE.get(detail["type"], said))
 
 
-def _keys_at(model: type[BaseModel], place: KeyPath) -> Iterable[str]:
+def _fix_for_key(name: str, known: Collection[str]) -> str:
+    outer, dot, inner = name.partition(".")
+    if dot and outer in known:
+        return f"a dot stands for nesting, so write {inner.partition('.')[0]} under {outer}"
+    return choose_from(name, known)
+
+
+def _keys_at(model: type[BaseModel], place: KeyPath) -> list[str]:
     annotation: Any = model
     for part in place:
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):

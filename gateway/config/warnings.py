@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from gateway.config.problems import suggest
+from gateway.config.profiles import profile_of
 from gateway.config.references import unknown_resource
 from gateway.config.schema import Config, filter_sections
 from gateway.filters.matches import strictest
@@ -17,7 +18,7 @@ _MOST_SUGGESTIONS = 20  # each is a search through every name
 
 def config_warnings(config: Config) -> list[str]:
     """Those that need no store."""
-    checks = (_idle_policies, _lifted_grants, _milder_filters, _unfiltered_tunnels, _short_tokens)
+    checks = (_idle_policies, _lifted_grants, _milder_filters, _unfiltered_tunnels, _short_tokens, _odd_charges)
     return [warning for check in checks for warning in check(config)]
 
 
@@ -73,6 +74,15 @@ def _short_tokens(config: Config) -> Iterator[str]:
     for place, token in {"ops.token": config.ops.token, **named}.items():
         if token and len(token.get_secret_value()) < _SHORTEST_TOKEN:
             yield f"{place}: under {_SHORTEST_TOKEN} characters, it could be guessed; to make one: openssl rand -hex 16"
+
+
+def _odd_charges(config: Config) -> Iterator[str]:
+    if (markup := config.billing.markup) > 1:
+        yield f"billing.markup: this adds {markup:,.0%} to each price; it is a share, so 0.1 adds 10%"
+    for name, provider in config.providers.items():
+        is_asked = any(quirks.priced_as for quirks in (provider, *provider.models.values()))
+        if is_asked and not profile_of(name, config).price_source:
+            yield f"providers.{name}: priced_as has no effect, since this provider has no public prices; set prices"
 
 
 def _lifted_grants(config: Config) -> Iterator[str]:

@@ -18,6 +18,7 @@ _HINT = (
     "Do not resend this content, or encode it to get it through. Remove it from the request, earlier messages"
     " included, or tell the user that the gateway's filters refused it."
 )
+_HINT_IF_UNSCANNABLE = "Send it in a form that can be scanned, or tell the user that the gateway's filters refused it."
 
 
 class Finding(Struct, gc=False):
@@ -45,7 +46,8 @@ def blocked(findings: Sequence[Finding], problem: str | None = None) -> AgentErr
     ]
     more = ", and more" * (len(findings) > _MOST_NAMED)
     message = f"The gateway's filters blocked this request: {', '.join(named)}{more}{f' ({problem})' * bool(problem)}."
-    return as_denial(failure(Code.CONTENT_BLOCKED, message, hint=_HINT, kind=findings[0].kind, place=findings[0].place))
+    hint = _HINT_IF_UNSCANNABLE if all(each.kind == UNSCANNABLE for each in findings) else _HINT
+    return as_denial(failure(Code.CONTENT_BLOCKED, message, hint=hint, kind=findings[0].kind, place=findings[0].place))
 
 
 def blocked_by(kind: str, reason: str) -> AgentError:

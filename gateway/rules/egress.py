@@ -87,6 +87,9 @@ class EgressRules:
             if self.allow.permitting(pattern.origin) and not self.is_denied(pattern.origin, org):
                 listed.append(str(pattern))
         reason = f"Fetch to {origin.authority} is not allowed."
+        if self.is_denied(origin, org):  # an allowed domain may well cover it
+            place = "egress.deny" if self._deny.forbidding(origin) else f"orgs.{org}.egress.deny"
+            reason += f" It is listed in {place}."
         message = f"{reason} Allowed domains: {', '.join(listed) or 'none'}"
         return as_denial(failure(Code.DOMAIN_NOT_ALLOWED, message, host=origin.authority), reason)
 

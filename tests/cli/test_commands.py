@@ -54,6 +54,7 @@ def test_a_repeated_ref_adds_nothing(gateway):
     results = [gateway.command_json("credits", "add", "default", "5", "--ref", "invoice-1") for _ in range(2)]
     assert [(result["applied"], result["balance_usd"]) for result in results] == [(True, "105.00"), (False, "105.00")]
     assert gateway.command_json("credits", "remove", "default", "105")["balance_usd"] == "0.00"
+    assert "default has -$1.00 " in gateway.command("credits", "remove", "default", "1").stdout
 
 
 def test_an_update_changes_only_what_it_names_and_reaches_the_server(gateway):

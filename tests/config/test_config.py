@@ -6,6 +6,7 @@ import pytest
 
 from gateway.config.load import load
 from gateway.config.problems import ConfigError
+from gateway.config.warnings import config_warnings
 from gateway.rules.rulebook import Rulebook
 from tests.support.gateways import run_command
 from tests.support.paths import ROOT
@@ -32,6 +33,9 @@ def test_each_example_loads_with_and_without_its_secrets(path):
     ("text", "line", "fix"),
     [
         ("listen: 1\nlimts: {}", 2, "did you mean limits?"),
+        ("ops.listen: 127.0.0.1:9191", 1, "write listen under ops"),
+        ("limits: {request_bytes: 32 MiB}", 1, "sizes are in bytes"),
+        ("timeouts: {total: 15m}", 1, "durations are in seconds"),
         ("limits:\n  key:\n    Burst: 1", 3, "did you mean burst?"),
         ("providers:\n  a:\n    pace: {per_min: 1, per_minute: 1}", 3, "did you mean per_minute?"),
         ("roles:\n  r:\n    - {id: a, effect: deny, actions: read, resources: x, efect: 1}", 3, "did you mean effect?"),
@@ -48,7 +52,7 @@ def test_each_example_loads_with_and_without_its_secrets(path):
         ("agents:\n  a: {roles: [defalt]}", 2, "did you mean default?"),
         ("agents:\n  a: {tools: [missing]}", 2, "no tool missing"),
         ("orgs:\n  a: {provider_keys: {nobody: k}}", 2, "no such provider"),
-        ("limits:\n  key: {per_minute: many}", 2, "a valid number"),
+        ("limits:\n  key: {per_minute: many}", 2, "as a number"),
         ("limits:\n  key: {burst: 0}", 2, "greater than or equal to 1"),
         ("timeouts: {idle: .nan}", 1, "finite"),
         ("billing: {mode: free}", 1, "'prepaid' or 'track'"),
@@ -174,3 +178,19 @@ def test_with_no_file_the_usual_variables_choose_the_providers():
     unusable = {"OPENAI_API_KEY": "", "ANTHROPIC_API_KEY": "gw_" + "a" * 40}
     config = load(None, {"GROQ_API_KEY": "k", "GOOGLE_API_KEY": "k", **unusable}).config
     assert list(config.providers) == ["gemini", "groq", "sandbox"]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("billing: {markup: 1}", []),
+        ("billing: {markup: 10}", ["billing.markup: this adds 1,000% to each price"]),
+        ("providers: {a: {preset: openai, api_keys: k, models: {m: {priced_as: gpt-5}}}}", []),
+        (
+            "providers: {a: {base_url: 'https://a.test', models: {m: {priced_as: gpt-5}}}}",
+            ["providers.a: priced_as has no effect, since this provider has no public prices"],
+        ),
+    ],
+)
+def test_a_charge_that_was_probably_not_meant_is_warned_of(read, text, said):
+    assert [warning.partition(";")[0] for warning in config_warnings(read(text).config)] == said

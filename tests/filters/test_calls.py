@@ -155,6 +155,7 @@ def test_token_ids_cannot_be_scanned(filtered, upstream):
         reply = gateway.request("POST", path, json={"model": "up/m", field: ids})
         assert found(gateway, reply) == [("unscannable", "body", "block")]
         assert "send the text instead" in reply.text and not upstream.requests
+        assert "Do not resend" not in reply.text
 
 
 @pytest.mark.parametrize("mode", ["mask", "observe"])

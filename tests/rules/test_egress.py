@@ -235,6 +235,13 @@ def test_the_default_list_has_eight_domains_and_a_refusal_names_them(tmp_path):
     )
 
 
+def test_a_denied_host_under_an_allowed_domain_is_told_which_list_denies_it(serve):
+    own = {"default": {"egress": {"deny": ["wiki.example.com"]}}}
+    gateway = serve(egress={"allow": ["*.example.com"], "deny": ["admin.example.com"]}, orgs=own)
+    for host, place in (("admin", "in egress.deny"), ("wiki", "in orgs.default.egress.deny")):
+        assert place in gateway.command("explain", "GET", f"https://{host}.example.com").stdout
+
+
 @pytest.fixture
 def api(new_upstream):
     api = new_upstream()
