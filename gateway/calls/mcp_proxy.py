@@ -146,8 +146,8 @@ class ProxiedMcp(HttpCall):
         return reply
 
     def has_succeeded(self, outcome: Outcome) -> bool:
-        """Only a finished tools/call has a price. Hanging up on one that has left is not free."""
-        is_under_way = self._is_in_flight and outcome.request_left
+        """Only a finished tools/call has a price. Hanging up on one that has left is not free, unless it has failed."""
+        is_under_way = self._is_in_flight and outcome.request_left and not outcome.was_refused
         is_done = self.has_dropped_result or (is_under_way and self._is_finished and not outcome.error)
         return self._envelope.answers_as_tool and is_done
 

@@ -242,7 +242,7 @@ class ModelCall(CallHandler[ModelTarget]):
         if latest is None:
             return Settlement()
         # Hanging up on a request that has left is not free. The upstream's own failure before any output is.
-        was_abandoned = outcome.hung_up and outcome.request_left and not latest.has_failed
+        was_abandoned = outcome.hung_up and outcome.request_left and not (outcome.was_refused or latest.has_failed)
         if self._request.operation.is_free or not (self.deferred or latest.has_output or was_abandoned):
             return Settlement(access=self._access)
         made = latest.meter.made and made_by(

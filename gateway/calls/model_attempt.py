@@ -103,6 +103,7 @@ class ModelAttempt:
                 response = await send(transport, request)
                 reply = await self._read(request, response)
         except AgentError as error:
+            self.has_failed = True  # before a wait, in which the caller may hang up
             failed = self._failed(await discount_echoes(error, request))
             raise signed.rejected(failed) if signed else failed from None
         reply.headers += headers.returned(response.raw_headers, self._redactor, hide_account=True)

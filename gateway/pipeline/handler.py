@@ -77,6 +77,7 @@ class Outcome(Struct, frozen=True):
     error: AgentError | None = None
     hung_up: bool = False
     request_left: bool = False  # whether its last attempt got as far as sending
+    was_refused: bool = False  # whether that attempt had a failing status
     denial: str | None = None  # why the rules refused it, however the error is reworded later
 
 

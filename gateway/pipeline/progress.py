@@ -30,6 +30,7 @@ class Progress(Struct):
     retries: RetryLoop[Any] | None = None
     failure: AgentError | None = None  # what ended the steps above, before any rewording
     request_left: bool = False
+    was_refused: bool = False
     settlement: Settlement = Settlement()
     attribution: Attribution = UNATTRIBUTED
 

@@ -63,6 +63,11 @@ class RetryLoop(Generic[T]):
         """Of the attempt in progress, or of the one that is answering."""
         return self._response is not None or (self._request is not None and not is_connecting(self._request))
 
+    @property
+    def was_refused(self) -> bool:
+        """Whether the attempt in progress has had a failing status, though the reason may be still to come."""
+        return self._response is not None and self._response.status >= 300
+
     async def run(self, handler: CallHandler[T]) -> Reply:
         services, config, clock = self._services, self._call.rules.config, self._services.clock
         deadline = self._call.started + config.timeouts.total

@@ -115,6 +115,7 @@ class Pipeline:
             self.services.metrics.add("in_flight", call.kind, amount=-1)
             if progress.retries:
                 progress.request_left = progress.retries.request_left
+                progress.was_refused = progress.retries.was_refused
                 await progress.retries.close()
 
     async def _admit(self, call: Call, handler: Handler, progress: Progress) -> Principal:
@@ -270,7 +271,7 @@ async def _filtered(handler: Handler, principal: Principal, filtering: Filtering
 
 
 def _with_progress(outcome: Outcome, progress: Progress) -> Outcome:
-    return replace(outcome, request_left=progress.request_left)
+    return replace(outcome, request_left=progress.request_left, was_refused=progress.was_refused)
 
 
 async def _reviewed(call: Call, handler: Handler, outcome: Outcome) -> Outcome:

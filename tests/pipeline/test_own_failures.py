@@ -13,6 +13,7 @@ from aiohttp.abc import AbstractResolver
 from gateway.calls.model import ModelCall
 from gateway.pipeline import downstream
 from gateway.store.database import StoreError
+from gateway.upstream.responses import UpstreamResponse
 from tests.support import replies
 from tests.support.gateways import eventually
 from tests.support.raw import raw_request
@@ -140,6 +141,22 @@ def test_a_hang_up_while_connecting_sends_nothing_and_costs_nothing(slow_dns, up
     slow_dns.resolver.go_on.set()
     assert (line["status"], line["cost_usd"]) == (499, "0.00")
     assert (slow_dns.credits(), upstream.requests) == ({"balance": 100 * 10**9, "held": 0, "spent": 0}, [])
+
+
+@pytest.mark.parametrize("what", ["a stream", "an MCP tool"])
+def test_a_hang_up_while_the_reason_for_a_failure_arrives_costs_nothing(serve, upstream, monkeypatch, what):
+    next_chunk, is_reading = UpstreamResponse.next_chunk, threading.Event()
+    monkeypatch.setattr(UpstreamResponse, "next_chunk", lambda *arguments: is_reading.set() or next_chunk(*arguments))
+    gateway = serve(
+        egress={"allow": [upstream.url], "private_networks": ["127.0.0.1"]},
+        mcp={"docs": {"url": f"{upstream.url}/mcp", "price": 0.1}},
+    )
+    upstream.script(Reply(status=503, chunks=[b'{"error":'], end="stall"))
+    with contextlib.closing(raw_request(gateway, "POST", *REQUESTS[what])):
+        assert is_reading.wait(20)
+    (line,) = eventually(gateway.audit_lines)
+    assert (line["status"], line["trail"][0]["upstream_status"], line["cost_usd"]) == (499, 503, "0.00")
+    assert gateway.credits() == {"balance": 100 * 10**9, "held": 0, "spent": 0}
 
 
 def test_a_hang_up_in_a_pause_just_before_sending_sends_nothing(gateway, upstream, monkeypatch):
