@@ -31,6 +31,8 @@ def inline(path: str, media_type: str, data: str, name: str = "") -> Attachment:
     padding = "" if "\n" in data else "=" * (-len(data) % 4)
     if (media_type := canonical(media_type)) in ("", ANY_BYTES):
         media_type = PDF if data.startswith(_PDF_START) else guessed_type(name) or media_type or "text/plain"
+    elif media_type == "application/vnd.ms-excel" and guessed_type(name) == "text/csv":  # as Windows labels it
+        media_type = "text/csv"
     return Attachment(path, media_type, data + padding, name=name)
 
 

@@ -147,6 +147,7 @@ def test_other_servers_parts_with_a_url_are_carried(cross, kind, path, media_typ
         ("empty.txt", "data:text/plain;base64,", {"text": "empty.txt\n\n"}),
         ("Node.js", "JVBERi0x", {"inlineData": {"mimeType": "application/pdf", "data": "JVBERi0x"}}),
         ("a.png", f"data:{ANY_BYTES};base64,{PNG}", {"inlineData": {"mimeType": "image/png", "data": PNG}}),
+        ("a.CSV", "data:application/vnd.ms-excel;base64,aGVsbG8=", {"text": "a.CSV\n\nhello"}),
         ("a.csv", LINK, {"fileData": {"mimeType": "text/csv", "fileUri": LINK}}),
     ],
 )
