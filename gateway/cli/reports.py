@@ -126,6 +126,8 @@ def audit(
             show_rows(rows[:most], _WITH_FINDINGS if finding else usual, as_json=False)
             if len(rows) > most:
                 print(f"These are the newest {most}. For more, use --limit, --csv or --json.", file=sys.stderr)
+            elif not rows and finding and finding.lower() != "any":  # a mistyped kind would read as an all-clear
+                print("None of these calls has a finding of that kind. Try --finding any.", file=sys.stderr)
 
     administer(config, report)
 

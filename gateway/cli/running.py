@@ -52,6 +52,10 @@ def check(
     providers = list(loaded.config.providers)
     text = f"{config or 'With no file, the config'} is valid. Providers: {', '.join(providers)}."
     warnings = config_warnings(loaded.config)
+    if not no_secrets and loaded.audit_path and not loaded.audit_path.parent.is_dir():
+        warnings.append(
+            f"audit: there is no folder {loaded.audit_path.parent}, and the server will not start without it"
+        )
     if named := named_orgs(loaded.config):
         existing = _org_names(config)
         if existing is None:

@@ -240,6 +240,7 @@ def test_findings_are_bounded_and_can_be_listed(filtered):
     assert gateway.metric("filter_findings_total", finding="aws_access_key") == 50
     summary = "observe: employee_id in body.user (2 times)"
     assert summary in gateway.command("audit", "--finding", "employee_id").stdout
+    assert "None of these calls has a finding of that kind" in gateway.command("audit", "--finding", "employee").stderr
     assert summary in gateway.command("audit", "--request", one).stdout
     page = gateway.http.get(f"{gateway.ops_url}/admin/audit?finding=employee_id", headers=gateway.auth(OPS_TOKEN))
     finding = {"kind": "employee_id", "place": "body.user", "action": "observe", "count": 2}

@@ -163,6 +163,15 @@ def test_check_passes_without_a_store_and_makes_none(tmp_path, request, store):
     assert run_command("orgs", "list", "--config", path).returncode == 1
 
 
+def test_check_warns_of_an_audit_folder_that_would_stop_a_start(tmp_path):
+    path = tmp_path / "gateway.yaml"
+    path.write_text("audit: logs/audit.jsonl")
+    assert f"warning: audit: there is no folder {tmp_path / 'logs'}" in run_command("check", "--config", path).stdout
+    assert "warning" not in run_command("check", "--no-secrets", "--config", path).stdout
+    (tmp_path / "logs").mkdir()
+    assert "warning" not in run_command("check", "--config", path).stdout
+
+
 def test_check_reads_an_older_store_without_migrating_it(tmp_path):
     path, store = tmp_path / "gateway.yaml", tmp_path / "gateway.db"
     with closing(sqlite3.connect(store)) as connection:
