@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from gateway.admin.actions import Admin
 from gateway.admin.forms import KeyChanges, KeyForm, OrgChanges, Period, read_grace
 from gateway.billing.attribution import read_tags
 from gateway.cli.common import ConfigOption, JsonOption, OrgFilter, administer, every_page, show, show_rows
@@ -40,8 +41,15 @@ def create_org(
     as_json: JsonOption = False,
 ) -> None:
     """Make an organisation, with no credit."""
-    org = administer(config, lambda admin: admin.create_org(name, budget, per), create_store=True)
-    show(org, f"Made {org['name']}. To give it credit: gateway credits add {org['name']} 20", as_json)
+
+    async def create(admin: Admin) -> None:
+        org = await admin.create_org(name, budget, per)
+        text = f"Made {org['name']}."
+        if admin.rules.config.billing.mode == "prepaid":
+            text += f" To give it credit: gateway credits add {org['name']} 20"
+        show(org, text, as_json)
+
+    administer(config, create, create_store=True)
 
 
 @orgs.command("update")

@@ -141,6 +141,7 @@ def test_track_mode_records_spend_and_keeps_budgets_without_a_balance(serve):
     assert gateway.call().status_code == 200
     assert gateway.credits() == {"balance": 0, "held": 0, "spent": COST}
     assert gateway.call(key=gateway.new_key(budget_usd="0")).json()["error_code"] == "BUDGET_EXCEEDED"
+    assert gateway.command("orgs", "create", "new").stdout == "Made new.\n"
 
 
 def test_an_own_key_needs_no_credit_and_never_falls_back_to_the_platforms(serve, upstream):
