@@ -112,10 +112,14 @@ def test_upgrading_and_restoring_sqlite(after_tutorial):
     reader.follow(page("guides/backup.md", end="To restore it"))
     reader.follow(page("guides/upgrade.md"))
     reader.run("gateway credits add acme 5 --ref late")
+    assert status(reader, reader.run("echo $GATEWAY_KEY").strip(), "openai/gpt-5-mini") == 200
+    spent = eventually(lambda: json.loads(reader.run("gateway credits show acme --json"))["spent_usd"].rstrip("0."))
     reader.follow(page("guides/backup.md", "To restore it", "## With PostgreSQL"))
     reader.follow(page("guides/backup.md", "## After a restore"))
-    assert "late" in reader.printed().splitlines()[-1]
+    change, correction = reader.printed().splitlines()[-2:]
+    assert "ref late" in change
     assert "acme has $20.00" in reader.run("gateway credits show acme")
+    assert correction == f"gateway credits remove acme {spent}"
 
 
 def test_moving_to_postgres_and_restoring_it(after_tutorial, postgres, redis_server):  # noqa: F811
