@@ -20,8 +20,8 @@ _BY_ERROR_TYPE = {
     "model_type": "write this as a mapping, such as {name: value}",
     "list_type": "write this as a list, such as [first, second], or [] for none",
     "string_type": 'write this as text, in quotes: "..."',
-    "int_parsing": "write this as a whole number with no unit (sizes are in bytes), or leave the key out",
-    "float_parsing": "write this as a number with no unit (durations are in seconds), or leave the key out",
+    "int_parsing": "write this as a whole number with no unit, or leave the key out",
+    "float_parsing": "write this as a number with no unit (in seconds, if it is a duration), or leave the key out",
     "too_short": "list at least one value",
 }
 _SYNTAX_FIXES = (

@@ -34,8 +34,8 @@ def test_each_example_loads_with_and_without_its_secrets(path):
     [
         ("listen: 1\nlimts: {}", 2, "did you mean limits?"),
         ("ops.listen: 127.0.0.1:9191", 1, "write listen under ops"),
-        ("limits: {request_bytes: 32 MiB}", 1, "sizes are in bytes"),
-        ("timeouts: {total: 15m}", 1, "durations are in seconds"),
+        ("limits: {request_bytes: 32 MiB}", 1, "a whole number with no unit"),
+        ("timeouts: {total: 15m}", 1, "in seconds, if it is a duration"),
         ("limits:\n  key:\n    Burst: 1", 3, "did you mean burst?"),
         ("providers:\n  a:\n    pace: {per_min: 1, per_minute: 1}", 3, "did you mean per_minute?"),
         ("roles:\n  r:\n    - {id: a, effect: deny, actions: read, resources: x, efect: 1}", 3, "did you mean effect?"),
