@@ -24,11 +24,11 @@ def _spelled(word: str) -> bytes:
 DOCUMENT_SIGN = rb'"(?:(?:%s)?%s"|%s)' % (_spelled("file_"), _spelled("data"), _spelled("data:"))
 _OPAQUE_SIGN = (
     rb'(?:"(?:data|file_data|blob|result|signature|thought_?[sS]ignature|encrypted_(?:content|index))"\s{0,9}:\s{0,9}"'
-    rb'|"data:[^",]{0,200};base64,)(?:[\w+/-]|\\/|\\u002[bB]){40}'
+    rb'|"data:[^",]{0,200}; ?base64,)(?:[\w+/-]|\\/|\\u002[bB]){40}'
 )
 _OPAQUE_REST = re.compile(rb"[\w+/=\\-]*+")
 _BEFORE_VALUE = re.compile(rb'\s*+:\s*+"')
-_DATA_URL = re.compile(rb"data:.{0,1000}?;base64,", re.IGNORECASE | re.DOTALL)
+_DATA_URL = re.compile(rb"data:.{0,1000}?; {0,9}base64 {0,9},", re.IGNORECASE | re.DOTALL)
 _STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
 _SNIFFED = 2048
 

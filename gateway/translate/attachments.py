@@ -2,6 +2,7 @@
 
 import base64
 import re
+from contextlib import suppress
 
 from gateway.errors import AgentError
 from gateway.formats.json_body import invalid
@@ -12,25 +13,25 @@ from gateway.translate.reading import label, untranslatable
 PDF, ANY_BYTES = "application/pdf", "application/octet-stream"
 STORED_FILE = {"file_id": "the file is stored at one vendor"}
 
-_DATA_URL = re.compile(r"data:([\w.+/-]{0,100})(?:; ?[\w=.%+-]{1,200}){0,4}?; ?base64,", re.IGNORECASE)
+# The filters must decode whatever this matches: see filters/inline_data.py.
+_DATA_URL = re.compile(r"data:([\w.+/-]{0,100})(?:; ?[\w=.%+-]{1,200}){0,4}?; ?base64,", re.IGNORECASE | re.ASCII)
 # Google's own file store answers only to the account that uploaded the file.
 _PUBLIC_URL = re.compile(
     r"https?://(?![^/?#]{0,2048}(?:%|generativelanguage\.googleapis\.com))[^/?#]{1,2048}(?:[/?#]|$)", re.IGNORECASE
 )
-_PDF_START = "JVBERi"  # %PDF, in base64
 _TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml", "application/x-yaml")
-_IF_NOT_TEXT = "If the file is not text, give its media type."
+_IF_NOT_TEXT = "Save the file as UTF-8 or, if it is not text, give its media type."
 _CONTROLS, _FEW_CONTROLS = bytes(range(32)).translate(None, b"\b\t\n\f\r"), 4096  # JSON takes six bytes for each
 
 
 def inline(path: str, media_type: str, data: str, name: str = "") -> Attachment:
-    if not data.isascii():
+    if not data.isascii() or _is_data_url(data):
         raise invalid(f"{path} must hold base64.")
     if "-" in data or "_" in data:  # Google's SDKs write the alphabet for URLs
         data = data.replace("-", "+").replace("_", "/")
     padding = "" if "\n" in data else "=" * (-len(data) % 4)
     if (media_type := canonical(media_type)) in ("", ANY_BYTES):
-        media_type = PDF if data.startswith(_PDF_START) else guessed_type(name) or media_type or "text/plain"
+        media_type = PDF if _is_pdf(data) else guessed_type(name) or media_type or "text/plain"
     elif media_type == "application/vnd.ms-excel" and guessed_type(name) == "text/csv":  # as Windows labels it
         media_type = "text/csv"
     return Attachment(path, media_type, data + padding, name=name)
@@ -42,7 +43,7 @@ def linked(path: str, url: str, usual_type: str, name: str = "", media_type: str
         return inline(path, found[1] or usual_type, url[found.end() :], name)
     if not _PUBLIC_URL.match(url):
         raise untranslatable(path, "it is neither a public http(s) URL nor a data URL in base64")
-    guessed = guessed_type(url.partition("#")[0].partition("?")[0]) or usual_type
+    guessed = _type_in(url) or usual_type
     medium = usual_type.partition("/")[0]
     if medium != "application" and not guessed.startswith(medium):
         guessed = usual_type
@@ -51,11 +52,11 @@ def linked(path: str, url: str, usual_type: str, name: str = "", media_type: str
 
 def file_data(path: str, data: str, name: str) -> Attachment:
     """OpenAI takes a data URL, or base64 alone."""
-    return linked(path, data, "", name) if data.startswith("data:") else inline(path, "", data, name)
+    return linked(path, data, "", name) if _is_data_url(data) else inline(path, "", data, name)
 
 
 def file_url(path: str, url: str, name: str) -> Attachment:
-    return linked(path, url, guessed_type(name) or PDF, name)
+    return linked(path, url, _type_in(url) or guessed_type(name) or PDF, name)
 
 
 def as_url(attachment: Attachment) -> str:
@@ -89,3 +90,17 @@ def not_taken(attachment: Attachment) -> AgentError:
     if label(kind := attachment.media_type) != kind:
         kind = f"{usual_ending(kind) or 'such'} file"
     return untranslatable(attachment.path, f"its API takes no {kind} {how}")
+
+
+def _is_data_url(data: str) -> bool:
+    return data[:5].lower() == "data:"
+
+
+def _is_pdf(data: str) -> bool:
+    with suppress(ValueError):
+        return base64.b64decode("".join(data[:40].split())[:16]).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"%PDF")
+    return False
+
+
+def _type_in(url: str) -> str | None:
+    return guessed_type(url.partition("#")[0].partition("?")[0])

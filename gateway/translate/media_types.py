@@ -26,7 +26,7 @@ _EXTENSIONS = {  # the usual one first
     "image/gif": "gif",
     "image/heic": "heic",
     "image/heif": "heif",
-    "image/jpeg": "jpg jpeg",
+    "image/jpeg": "jpg jpeg jpe jfif",
     "image/png": "png",
     "image/svg+xml": "svg",
     "image/tiff": "tiff tif",

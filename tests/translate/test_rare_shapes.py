@@ -9,7 +9,7 @@ from tests.support import replies
 from tests.support.upstream import Reply, stream
 from tests.translate.support import PNG, SCHEMA, TOOLS, Crossing, assistant, chat_stream, text, tool_use, user
 
-ANY_BYTES, LINK = "application/octet-stream", "https://example.com/?id=1"
+ANY_BYTES, LINK, PDF_LINK = "application/octet-stream", "https://example.com/?id=1", "https://example.com/intro.pdf"
 SEARCH = {"type": "web_search"}
 PLACE = {"type": "approximate", "city": "Oslo"}
 
@@ -148,6 +148,8 @@ def test_other_servers_parts_with_a_url_are_carried(cross, kind, path, media_typ
         ("Node.js", "JVBERi0x", {"inlineData": {"mimeType": "application/pdf", "data": "JVBERi0x"}}),
         ("a.png", f"data:{ANY_BYTES};base64,{PNG}", {"inlineData": {"mimeType": "image/png", "data": PNG}}),
         ("a.CSV", "data:application/vnd.ms-excel;base64,aGVsbG8=", {"text": "a.CSV\n\nhello"}),
+        ("invoice", "77u/JVBERi0x", {"inlineData": {"mimeType": "application/pdf", "data": "77u/JVBERi0x"}}),
+        ("Node.js", PDF_LINK, {"fileData": {"mimeType": "application/pdf", "fileUri": PDF_LINK}}),
         ("a.csv", LINK, {"fileData": {"mimeType": "text/csv", "fileUri": LINK}}),
     ],
 )
