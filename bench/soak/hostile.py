@@ -44,11 +44,11 @@ def drawn_reply(request):
     )
 
 
-def chosen_request(chance, keys, authority, headers):
+def chosen_request(chance, keys, authority, headers, largest):
     """The name of a place, and a request for it."""
     name = chance.choice(_NAMES)
     place = PLACES[name]
-    (size,) = chance.choices(place.sizes, _SIZE_WEIGHTS[: len(place.sizes)])
+    (size,) = place.sizes[-1:] if largest else chance.choices(place.sizes, _SIZE_WEIGHTS[: len(place.sizes)])
     choice = _NAMES.index(name), chance.randrange(len(place.all_units)), min(size, 10**6)
     exchange = _exchange(*choice)
     headers = {
