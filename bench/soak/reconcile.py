@@ -5,12 +5,14 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from bench.soak import deferred
+from bench.soak.stand_in import FLAT_PRICE
 
 EQUAL, UNEXPLAINED = "Charged what was billed", "UNEXPLAINED"
 # The rows of the table in docs/credits.md.
 _FAILED_FIRST = "Free: the upstream failed before any output"
 _ESTIMATED = "Estimated: the stream was cut or left, or had no usage"
 _UNREADABLE = "Estimated: the provider garbled the results of a batch"
+_ABANDONED = "Charged: an MCP call was left before the server's refusal arrived"
 _WITHHELD = "Free: withheld while the store was down"
 _DRAWN = "Not compared: replies that the hostile organisation dictated"
 # Seconds after an outage. A breaker is probed every five, and a probe may meet one of the stand-in's faults.
@@ -36,6 +38,7 @@ class Stored(NamedTuple):
     is_estimated: bool = False
     attempts: tuple[str | None, ...] = ()  # the error code of each
     charged: int = 0
+    last_status: int | None = None  # the upstream's, if one arrived
 
 
 class Entry(NamedTuple):
@@ -52,11 +55,13 @@ def stored_calls(replica):
     for row in replica.sql(_STORED):
         if row["thread"].isdigit():
             earlier = found[number := int(row["thread"])]
+            trail = json.loads(row["trail"] or "[]")
             found[number] = Stored(
                 *(row["request_id"], row["kind"], row["error_code"] or earlier.error_code),
                 earlier.is_estimated or "estimated" in (row["flags"] or ""),
-                earlier.attempts + tuple(step["error_code"] for step in json.loads(row["trail"] or "[]")),
+                earlier.attempts + tuple(step["error_code"] for step in trail),
                 earlier.charged + int(row["charged"] or 0),
+                trail[-1]["upstream_status"] if trail else None,
             )
     return found
 
@@ -89,6 +94,9 @@ def _reason(seen, stored, billed, fault, outages):
         return _ESTIMATED if fault or has_left else UNEXPLAINED
     if stored.charged == billed:
         return EQUAL
+    is_unanswered_mcp = stored.kind == "mcp" and seen.outcome == "hung up" and stored.last_status is None
+    if is_unanswered_mcp and (fault, stored.charged) == ("refuse", FLAT_PRICE):
+        return _ABANDONED
     if stored.charged or (seen.outcome == "OK" and not stored.error_code):  # the hostile caller reads only heads
         return UNEXPLAINED
     if fault:
