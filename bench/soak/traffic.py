@@ -37,9 +37,11 @@ class Seen(NamedTuple):
 class Traffic:
     def __init__(self, fleet, chance, journal):
         self._fleet, self._chance, self._journal = fleet, chance, journal
-        self.seen, self._is_peak = [], True
+        self.seen, self._calls_at_peak = [], 0
 
     async def run(self, kinds, seconds, rate):
+        # The heap rises to fit the largest parse. If that came at random, a late one would look like a leak.
+        self._calls_at_peak = seconds * rate / 3
         weights = [_WEIGHTS.get(kind, 1) for kind in kinds]
         # Within the gateway's own wait for a request, so that it never closes a connection as it is taken up.
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2, socket_factory=callers.small_window)
@@ -48,8 +50,6 @@ class Traffic:
             began = time.monotonic()
             for number in range(seconds * rate):
                 await asyncio.sleep(began + number / rate - time.monotonic())
-                # The heap rises to fit the largest parse. If that came at random, a late one would look like a leak.
-                self._is_peak = number < seconds * rate / 3
                 calls.create_task(self._call(session, number, self._chance.choices(kinds, weights)[0]))
 
     async def _call(self, session, number, kind):
@@ -69,7 +69,7 @@ class Traffic:
         headers = {CALL_HEADER: str(number), "x-gateway-thread": str(number)}
         if kind == "hostile":
             place, request = hostile.chosen_request(
-                chance, fleet.hostile_keys, api_url.removeprefix("http://"), headers, largest=self._is_peak
+                chance, fleet.hostile_keys, api_url.removeprefix("http://"), headers, number < self._calls_at_peak
             )
             status, code = await hostile.send(replica.port, request)
             return code or ("OK" if status == 200 else f"status {status}"), place
